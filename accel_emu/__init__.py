@@ -1,0 +1,72 @@
+"""An emulator of a multi-chip tensor accelerator, on an NVIDIA GPU or on the CPU."""
+
+from accel_emu.context import Context
+from accel_emu.errors import (
+    ArgumentError,
+    BackendError,
+    CapacityError,
+    EmulatorError,
+    ForeignTensorError,
+    HardwareRuleError,
+    MappingError,
+    OutOfBoundsError,
+    OutOfMemoryError,
+    ReadOnlyError,
+    ShufflePatternError,
+    UndefinedValueError,
+    WrongEngineError,
+)
+from accel_emu.layout.dtypes import (
+    bf16,
+    f4e2m1,
+    f8e4m3,
+    f8e5m2,
+    f16,
+    f32,
+    f64,
+    i4,
+    i8,
+    i16,
+    i32,
+    i64,
+    u8,
+    u16,
+    u32,
+    u64,
+)  # fmt: skip
+from accel_emu.layout.expression import Padding
+from accel_emu.layout.mapping import Axes, Mapping, axes
+from accel_emu.machine.arrays import as_numpy
+from accel_emu.machine.dm import DmTensor, DmTensorView, DmTensorViewMut
+from accel_emu.machine.dma import DmaContext
+from accel_emu.machine.hbm import HbmTensor, HbmTensorView, HbmTensorViewMut
+from accel_emu.machine.host import HostTensor
+from accel_emu.machine.spec import RNGD, ChipSpec
+from accel_emu.machine.trace import Event, Trace
+from accel_emu.tensor_unit.contraction import LaneMode
+from accel_emu.tensor_unit.engine import TuContext
+from accel_emu.tensor_unit.registers import TrfTensor, VrfTensor
+from accel_emu.tensor_unit.stream import Stream
+from accel_emu.tensor_unit.vector import (
+    ClipBinaryOpF32,
+    ClipBinaryOpI32,
+    FpBinaryOp,
+    FxpBinaryOp,
+    TagMode,
+)
+
+# Last, since the workloads are written on the names above.
+from accel_emu import workloads  # isort: skip
+
+__version__ = "0.1.0"
+__all__ = [
+    "RNGD", "ArgumentError", "Axes", "BackendError", "CapacityError", "ChipSpec",
+    "ClipBinaryOpF32", "ClipBinaryOpI32", "Context", "DmTensor", "DmTensorView",
+    "DmTensorViewMut", "DmaContext", "EmulatorError", "Event", "ForeignTensorError", "FpBinaryOp",
+    "FxpBinaryOp", "HardwareRuleError", "HbmTensor", "HbmTensorView", "HbmTensorViewMut",
+    "HostTensor", "LaneMode", "Mapping", "MappingError", "OutOfBoundsError", "OutOfMemoryError",
+    "Padding", "ReadOnlyError", "ShufflePatternError", "Stream", "TagMode", "Trace", "TrfTensor",
+    "TuContext", "UndefinedValueError", "VrfTensor", "WrongEngineError", "as_numpy", "axes",
+    "bf16", "f4e2m1", "f8e4m3", "f8e5m2", "f16", "f32", "f64", "i4", "i8", "i16", "i32", "i64",
+    "u8", "u16", "u32", "u64", "workloads",
+]  # fmt: skip

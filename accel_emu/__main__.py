@@ -1,0 +1,3 @@
+from accel_emu.cli.main import main
+
+main()

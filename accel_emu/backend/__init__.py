@@ -1,0 +1,1 @@
+"""The commands that touch data. Only these exist twice, for the CPU and for CUDA."""

@@ -1,0 +1,99 @@
+"""What a back end must do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from accel_emu.ir.program import Program
+from accel_emu.layout.dtypes import Array, DType
+from accel_emu.layout.plan import Plan
+
+
+@dataclass(slots=True, weakref_slot=True, eq=False)
+class Buffer:
+    memory: Any  # the NumPy or CuPy array that keeps the bytes alive
+    pointer: int
+    nbytes: int
+
+
+Operand: TypeAlias = tuple[Buffer, int]  # and the cell that the plan's addresses count from
+
+
+class RowMove(NamedTuple):
+    """A gather or a scatter. `rows.py` names the plan's columns; the first three are operands."""
+
+    plan: Plan
+    bits: int
+    scatter: bool
+    table_rows: int
+    row_stride: int  # cells from one row of the table to the next
+    divisor: int  # an index value divided by this is a row number
+
+
+class Gemm(NamedTuple):
+    """`out[b, m, n]` = the f32 sum over `first <= k < stop` of `left[b, m, k] * right[b, n, k]`."""
+
+    batch: int
+    m: int
+    n: int
+    k: int
+    first: int
+    stop: int
+
+
+class Backend(ABC):
+    name: str
+    reason: str  # why this one runs, and on what
+    gemm_dtype: DType  # the type in which `gemm` takes its operands
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Buffer:
+        """Memory with arbitrary contents, aligned to 16 bytes and padded to a multiple of 16."""
+
+    @abstractmethod
+    def from_host(self, array: Array) -> tuple[Buffer, tuple[int, ...]]:
+        """A buffer to read a host array from, for one command, and the strides of its cells."""
+
+    @abstractmethod
+    def to_host(self, buffer: Buffer) -> Array:
+        """A buffer's bytes, once queued work is done. They may share its memory."""
+
+    def index_values(self, buffer: Buffer) -> Array:
+        """A buffer's i32 values, to be read only. It waits for the device only if it must."""
+        return self.to_host(buffer).view(np.int32)
+
+    @abstractmethod
+    def expose(self, buffer: Buffer, dtype: DType, shape: tuple[int, ...]) -> Any:
+        """The buffer itself as an array of the back end's library."""
+
+    @abstractmethod
+    def map(
+        self, plan: Plan, program: Program, operands: Sequence[Operand], scalars: Sequence[int] = ()
+    ) -> None:
+        """Runs a program on each cell of a plan. The destination, first, overlaps no source."""
+
+    @abstractmethod
+    def move_rows(
+        self, move: RowMove, operands: Sequence[Operand], fault: Callable[[int], Exception]
+    ) -> None:
+        """Gathers or scatters; of the rows scattered to one place, the last in the index wins.
+
+        With an index value out of range it moves nothing, and raises `fault(value)`: at once
+        if the host knows the index, else when the host next waits for the device.
+        """
+
+    @abstractmethod
+    def gemm(self, shape: Gemm, out: Buffer, left: Buffer, right: Buffer) -> None: ...
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    def dlpack(self, array: Any, **options: Any) -> Any:
+        """A DLPack capsule of an exposed array, ordered after the work queued so far."""
+        return array.__dlpack__(**options)
+
+    def __repr__(self) -> str:
+        return f"<{self.name} back end: {self.reason}>"

@@ -1,0 +1,215 @@
+"""IR kernels for large moves, specialised on their loops.
+
+Memory is fast only in long runs. Where the source and the destination run along different
+loops, a work item is a block that holds long runs of both: it is permuted into a local array
+that stays in the cache, and written out from there row by row. Large destinations are written
+with streaming stores, which save reading each line before it is overwritten.
+
+A loop that its blocks do not divide ends with a block that overlaps the one before it.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from accel_emu.backend.batches import Batch, contiguous
+from accel_emu.backend.cpu.permute import permute, tile_extents
+from accel_emu.backend.generic import Frame
+from accel_emu.ir.builder import Builder, Index, Value
+from accel_emu.ir.nodes import I64, Kernel, Type
+from accel_emu.ir.program import Cells, Program
+from accel_emu.layout.nest import Loop
+
+STREAM_FROM = 1 << 23  # bytes; a smaller result is better left in the cache
+_LINE = 64
+_LONG_RUN = 1024  # bytes that are worth moving without a local array
+_RUN_PER_ITEM = 1 << 16
+_BLOCK_BYTES = 1 << 18
+_SOURCE_RUN, _DESTINATION_RUN = 1024, 1024
+
+
+class Shape(NamedTuple):
+    program: Program
+    loops: tuple[Loop, ...]
+    streaming: bool
+
+
+def describe(batch: Batch, program: Program, nbytes: int) -> Shape | None:
+    """The shape to specialise on, unless the batch needs the generic kernel's single cells."""
+    if not batch.loops or batch.inner.strides[0] != 1:
+        return None
+    if any(bits == 4 and batch.run_alignment(c) % 2 for c, bits in enumerate(program.bits)):
+        return None
+    return Shape(program, batch.loops, nbytes >= STREAM_FROM)
+
+
+def build(shape: Shape) -> tuple[Kernel, int]:
+    """The kernel, and its number of work items for each start."""
+    program, inner = shape.program, shape.loops[-1]
+    long_rows = (
+        inner.strides[1:] in ((0,), (1,)) and inner.extent * program.bits[0] >= 8 * _LONG_RUN
+    )
+    direct = len(program.bits) != 2 or 4 in program.bits or len(shape.loops) == 1 or long_rows
+    frame = Frame(program)
+    items = (_direct if direct else _staged)(frame, shape)
+    return frame.builder.kernel, items
+
+
+def _balanced(extent: int, most: int, multiple: int) -> int:
+    """The block size near `most` with which the last block overlaps least."""
+    size = -(-extent // max(1, round(extent / most)))
+    return min(extent, size + -size % multiple)
+
+
+def _locate(frame: Frame, blocks: dict[Loop, int]) -> int:
+    """Moves the frame's origins to this work item's block. Gives the number of blocks."""
+    rest = frame.builder.item.bitcast(Type("u", 64))
+    counts = {loop: -(-loop.extent // size) for loop, size in blocks.items()}
+    for loop, count in reversed(counts.items()):
+        if count > 1:
+            first = (rest % count).bitcast(I64) * blocks[loop]
+            if loop.extent % blocks[loop]:
+                first = first.minimum(loop.extent - blocks[loop])
+            frame.origins = [
+                o + first * s for o, s in zip(frame.origins, loop.strides, strict=True)
+            ]
+            rest //= count
+    frame.add_start(rest)
+    return math.prod(counts.values())
+
+
+@contextmanager
+def _nested(
+    b: Builder, origins: Sequence[Value], loops: Sequence[tuple[Loop, int]]
+) -> Iterator[list[Value]]:
+    """Runs through loops, outermost first, each in steps of the given size."""
+    indices = list(origins)
+    with ExitStack() as stack:
+        for (extent, strides), step in loops:
+            if step < extent:
+                at = stack.enter_context(b.loop(0, extent, step))
+                at = at.minimum(extent - step) if extent % step else at
+                indices = [index + at * s for index, s in zip(indices, strides, strict=True)]
+        yield indices
+
+
+def _write_row(
+    frame: Frame,
+    start: Value,
+    length: int,
+    streaming: bool,
+    read: Callable[[Value, int], list[Value]],
+) -> None:
+    """Writes `length` consecutive cells. `read(at, lanes)` loads the sources of some of them."""
+    b, program, out = frame.builder, frame.program, frame.arrays[0]
+    line, least = _LINE * 8 // out.bits, 2 if 4 in program.bits else 1
+
+    def move(at: Value, lanes: int, streaming: bool = False) -> None:
+        value = program.evaluate(read(at, lanes), frame.scalars, lanes)
+        out.store(start + at, value, streaming)
+
+    def edge(first: Index, stop: Index) -> None:
+        # Streaming and ordinary stores must not share a line, so these stay inside the edge.
+        lanes, count = line // 4, b.constant(I64, stop) - first
+        with b.when(count >= lanes), b.loop(first, stop, lanes) as at:
+            move(at.minimum(stop - lanes), lanes)
+        with b.otherwise(), b.loop(first, stop, least) as at:
+            move(at, least)
+
+    if streaming and length >= 2 * line:
+        head = (0 - start) & line - 1  # pooled buffers start on a line
+        tail = head + ((length - head) & -line)
+        edge(0, head)
+        with b.loop(head, tail, line) as at:
+            move(at, line, streaming=True)
+        edge(tail, length)
+    else:
+        lanes = min(line, 1 << length.bit_length() - 1)
+        with _nested(b, [b.constant(I64, 0)], [(Loop(length, (1,)), lanes)]) as (at,):
+            move(at, lanes)
+
+
+def _direct(frame: Frame, shape: Shape) -> int:
+    *outer, inner = shape.loops
+    run = _balanced(inner.extent, _RUN_PER_ITEM * 8 // max(shape.program.bits), 128)
+    items = _locate(frame, dict.fromkeys(outer, 1) | {inner: run})
+
+    def read(at: Value, lanes: int) -> list[Value]:
+        sources = zip(frame.arrays[1:], frame.origins[1:], inner.strides[1:], strict=True)
+        return [array.gather(origin + at * step, lanes, step) for array, origin, step in sources]
+
+    _write_row(frame, frame.origins[0], run, shape.streaming, read)
+    return items
+
+
+def _block_extents(shape: Shape, tile: dict[Loop, int]) -> dict[Loop, int]:
+    """How much of each loop a block holds: the longest runs on both sides that fit the cache."""
+    size = shape.program.bits[1] // 8
+    runs = [_DESTINATION_RUN // size, _SOURCE_RUN // size]
+    while True:
+        blocks = {loop: tile.get(loop, 1) for loop in shape.loops}
+        for column, wanted in enumerate(runs):
+            for loop in contiguous(shape.loops, column):
+                multiple = max(tile.get(loop, 1), _LINE // size // loop.strides[column], 1)
+                blocks[loop] = max(blocks[loop], _balanced(loop.extent, wanted, multiple))
+                if (wanted := wanted // loop.extent) <= 1:
+                    break
+        if math.prod(blocks.values()) * size <= _BLOCK_BYTES * 1.3 or max(runs) == 1:
+            return blocks
+        runs[runs[1] >= runs[0]] //= 2
+
+
+def _staged(frame: Frame, shape: Shape) -> int:
+    b, bits = frame.builder, shape.program.bits[1]
+    tile = tile_extents(shape.loops, bits)
+    blocks = _block_extents(shape, tile)
+    # Neighbouring items continue along the source, which the hardware prefetches.
+    by_source = sorted(shape.loops, key=lambda loop: -abs(loop.strides[1]))
+    items = _locate(frame, {loop: blocks[loop] for loop in by_source})
+
+    row: list[Loop] = []
+    for loop in contiguous(shape.loops, 0):
+        row.append(loop)
+        if blocks[loop] < loop.extent:
+            break
+    length = row[-1].strides[0] * blocks[row[-1]]
+    local = {loop: loop.strides[0] for loop in row}
+    # An odd number of lines in a row spreads the rows over the cache's sets.
+    line = _LINE * 8 // bits
+    pitch = (-(-length // line) | 1) * line if length > line else length
+    others = [loop for loop in by_source if loop not in row]
+    for loop in reversed(others):
+        local[loop], pitch = pitch, pitch * blocks[loop]
+    stage = Cells(b, b.local(pitch * bits // 8), bits)
+    zero = b.constant(I64, 0)
+
+    steps = [
+        (Loop(blocks[loop], (local[loop], loop.strides[1])), tile.get(loop, 1))
+        for loop in by_source
+    ]
+    with _nested(b, [zero, frame.origins[1]], steps) as (into, source):
+        cells = [Loop(step, loop.strides) for loop, step in steps if step > 1]
+        permute(stage, into, frame.arrays[1], source, cells, _ahead(steps, bits))
+
+    rows = [(Loop(blocks[loop], (loop.strides[0], local[loop])), 1) for loop in others]
+    rows.sort(key=lambda each: -each[0].strides[0])
+    with _nested(b, [frame.origins[0], zero], rows) as (start, source):
+        _write_row(
+            frame, start, length, shape.streaming, lambda at, n: [stage.load(source + at, n)]
+        )
+    return items
+
+
+def _ahead(steps: Sequence[tuple[Loop, int]], bits: int) -> int:
+    """How many cells ahead in the source the tile lies that is worth prefetching now."""
+    covered = math.prod(step for _, step in steps) * bits // 8
+    for (extent, strides), step in reversed(steps):
+        needed = -(-_PREFETCH_BYTES // covered)
+        if needed * step < extent:
+            return needed * step * strides[1]
+        covered *= -(-extent // step)
+    return 0
+
+
+_PREFETCH_BYTES = 4096

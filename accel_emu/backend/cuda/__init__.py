@@ -1,0 +1,1 @@
+"""The CUDA back end: CuPy holds the memory, and NVRTC compiles the kernels."""

@@ -1,0 +1,191 @@
+"""Runs commands on a CUDA device. They only queue work, and return."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from accel_emu.backend import generic, rows
+from accel_emu.backend.base import Backend, Buffer, Gemm, Operand, RowMove
+from accel_emu.backend.batches import Batch, alignment_of, batches
+from accel_emu.backend.cuda import copies, row_moves
+from accel_emu.backend.cuda.arguments import pack
+from accel_emu.backend.cuda.device import THREADS, Device, Launcher, Matrix
+from accel_emu.backend.cuda.mirrors import Mirrors
+from accel_emu.errors import BackendError
+from accel_emu.ir import cuda
+from accel_emu.ir.program import Program
+from accel_emu.layout import dtypes, regions
+from accel_emu.layout.dtypes import Array, DType
+from accel_emu.layout.plan import Plan
+
+_MOST_BLOCKS = 1 << 20
+_MOST_UNCHECKED = 4096  # gathers and scatters whose verdict the host has yet to read
+
+Launch = Callable[[Sequence[Operand], Sequence[int]], None]
+
+
+@dataclass(frozen=True)
+class _CopyLaunch:
+    launcher: Launcher
+    copy: copies.Copy
+    bits: int
+
+    def __call__(self, operands: Sequence[Operand], scalars: Sequence[int]) -> None:
+        pointers = [buffer.pointer + origin * self.bits // 8 for buffer, origin in operands]
+        self.launcher(*self.copy.grid, pack(pointers) + self.copy.words)
+
+
+@dataclass(frozen=True)
+class _ProgramLaunch:
+    launcher: Launcher
+    items: int
+    start: tuple[int, ...]
+    words: list[int]
+
+    def __call__(self, operands: Sequence[Operand], scalars: Sequence[int]) -> None:
+        pointers = [buffer.pointer for buffer, _ in operands]
+        origins = [origin + start for (_, origin), start in zip(operands, self.start, strict=True)]
+        argument = pack([self.items, *pointers, *origins, *scalars, *self.words])
+        self.launcher(min(_MOST_BLOCKS, -(-self.items // THREADS)), 1, argument)
+
+
+@lru_cache(maxsize=1024)
+def _generic_source(variant: generic.Variant) -> str:
+    return cuda.emit(generic.build(variant))
+
+
+@lru_cache(maxsize=256)
+def _words(count: int) -> Plan:
+    return Plan((regions.interval(0, count),))
+
+
+class CudaBackend(Backend):
+    name = "cuda"
+
+    def __init__(self, device: Device, reason: str) -> None:
+        self.device, self.reason = device, f"{reason}; {device.description}"
+        # Every operand type is exact in bf16, which tensor cores multiply from sm_80 on.
+        self.gemm_dtype = dtypes.bf16 if device.architecture >= 80 else dtypes.f32
+        self._compile = lru_cache(maxsize=None)(device.compile)
+        self._launches = lru_cache(maxsize=4096)(self._plan_launches)
+        self._mirrors = Mirrors()
+        self._operations = itertools.count(1)
+        self._unchecked: dict[int, Callable[[int], Exception]] = {}
+        self._faults = self._zeros(3)
+
+    def _zeros(self, words: int) -> Buffer:
+        buffer = self.allocate(8 * words)
+        self.map(_words(words), Program((64,)), [(buffer, 0)], [0])
+        return buffer
+
+    def allocate(self, nbytes: int) -> Buffer:
+        return self.device.allocate(nbytes)
+
+    def from_host(self, array: Array) -> tuple[Buffer, tuple[int, ...]]:
+        # An array that is dense in any order goes up as it lies, and the GPU reorders it.
+        order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+        dense = np.ascontiguousarray(array.transpose(order))
+        buffer = self.allocate(dense.nbytes)
+        self.device.upload(buffer, dense.reshape(-1).view(np.uint8))
+        self._mirrors.staged(buffer, dense)
+        strides = dense.transpose(np.argsort(order)).strides
+        return buffer, tuple(stride // array.itemsize for stride in strides)
+
+    def to_host(self, buffer: Buffer) -> Array:
+        data = self.device.download(buffer)
+        self._raise_fault()
+        return data
+
+    def index_values(self, buffer: Buffer) -> Array:
+        mirror = self._mirrors.get(buffer)
+        return super().index_values(buffer) if mirror is None else mirror
+
+    def expose(self, buffer: Buffer, dtype: DType, shape: tuple[int, ...]) -> Any:
+        self._mirrors.forget(buffer)
+        return self.device.expose(buffer, dtype, shape)
+
+    def dlpack(self, array: Any, **options: Any) -> Any:
+        return self.device.dlpack(array, **options)
+
+    def _plan_launches(self, plan: Plan, program: Program, alignment: int) -> list[Launch]:
+        return [
+            launch
+            for batch in batches(plan.nests, alignment)
+            for launch in self._launches_of(batch, program)
+        ]
+
+    def _launches_of(self, batch: Batch, program: Program) -> Sequence[Launch]:
+        bits = program.bits[0]
+        if program.is_copy:
+            in_words, word = batch.in_words(128 // bits)
+            if bits * word >= 8:
+                planned = copies.plan_copy(in_words, bits * word)
+                return [_CopyLaunch(self._compile(copy.source), copy, bits) for copy in planned]
+        variant, words, items = generic.configure(batch, program, on_gpu=True)
+        launcher = self._compile(_generic_source(variant))
+        return [_ProgramLaunch(launcher, items, start, words) for start in batch.starts]
+
+    def map(
+        self, plan: Plan, program: Program, operands: Sequence[Operand], scalars: Sequence[int] = ()
+    ) -> None:
+        for launch in self._launches(plan, program, alignment_of(operands)):
+            launch(operands, scalars)
+        self._mirrors.written(plan, operands)
+
+    def move_rows(
+        self, move: RowMove, operands: Sequence[Operand], fault: Callable[[int], Exception]
+    ) -> None:
+        (data, data_origin), (table, table_origin), (index, index_origin) = operands
+        operation = next(self._operations)
+        if (values := self._mirrors.get(index)) is not None:
+            rows.resolve(move, values[index_origin:], fault)
+        elif len(self._unchecked) >= _MOST_UNCHECKED:
+            self.synchronize()
+        launches, word, claim_count = row_moves.configure(move, alignment_of(operands[:2]))
+        claims = self._zeros(claim_count) if move.scatter else None
+        head = [data.pointer, table.pointer, index.pointer + 4 * index_origin, self._faults.pointer]
+        head += [claims.pointer if claims else 0, operation]
+        packed = [
+            pack([*head, data_origin // word + first, *others, table_origin // word, *each.words])
+            for each in launches
+            for first, *others in [each.starts]
+        ]
+        if values is None or move.scatter:
+            for each, argument in zip(launches, packed, strict=True):
+                self._compile(each.check)(each.check_blocks, 1, argument)
+        for each, argument in zip(launches, packed, strict=True):
+            self._compile(each.move)(each.move_blocks, 1, argument)
+        if values is None:
+            self._unchecked[operation] = fault
+        self._mirrors.forget(table if move.scatter else data)
+
+    def gemm(self, shape: Gemm, out: Buffer, left: Buffer, right: Buffer) -> None:
+        batch, m, n, k, first, stop = shape
+        if max(shape) >= 2**31:
+            raise BackendError(f"cuBLAS takes sizes below 2**31, not {shape[:4]}; use more passes")
+        skipped = first * self.gemm_dtype.itemsize
+        # Read by columns, the row-major result is `right @ transpose(left)`.
+        self.device.gemm(
+            (batch, n, m, stop - first),
+            self.gemm_dtype,
+            Matrix(right.pointer + skipped, k, n * k),
+            Matrix(left.pointer + skipped, k, m * k),
+            Matrix(out.pointer, n, m * n),
+        )
+
+    def synchronize(self) -> None:
+        self.device.synchronize()
+        self._raise_fault()
+
+    def _raise_fault(self) -> None:
+        """Reports the first bad index that the GPU has met since the last look."""
+        unchecked, self._unchecked = self._unchecked, {}
+        if unchecked:
+            operation, _, value = self.device.download(self._faults).view(np.int64).tolist()
+            if operation:
+                self._faults = self._zeros(3)
+                raise unchecked[operation](value)

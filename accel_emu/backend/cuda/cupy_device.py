@@ -1,0 +1,120 @@
+"""A real GPU, through CuPy."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from accel_emu.backend.base import Buffer
+from accel_emu.backend.cuda import nvrtc
+from accel_emu.backend.cuda.device import THREADS, Launcher, Matrix
+from accel_emu.errors import BackendError, OutOfMemoryError
+from accel_emu.layout import dtypes
+from accel_emu.layout.dtypes import Array, DType
+
+_OLDEST = 75
+_CUDA_TYPES = {dtypes.f32: 0, dtypes.bf16: 14}  # CUDA_R_32F and CUDA_R_16BF
+_ONE, _ZERO = np.ones((), np.float32), np.zeros((), np.float32)
+
+
+class CupyDevice:
+    """Works on the legacy default stream of the GPU that is current when it is opened.
+
+    So `.array` is safe to use on that stream or any blocking one, whichever is current later.
+    """
+
+    def __init__(self, cupy: Any) -> None:
+        self._cupy = cupy
+        self._gpu = cupy.cuda.Device()
+        self._stream = cupy.cuda.Stream.null
+        self.architecture = int(self._gpu.compute_capability)
+        name = cupy.cuda.runtime.getDeviceProperties(self._gpu.id)["name"].decode()
+        self.description = f"{name} (sm_{self.architecture})"
+
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        with self._cupy.cuda.Device(self._gpu.id), self._stream:
+            yield
+
+    def allocate(self, nbytes: int) -> Buffer:
+        try:
+            with self._current():
+                memory = self._cupy.empty(nbytes + -nbytes % 16, np.uint8)
+        except self._cupy.cuda.memory.OutOfMemoryError as error:
+            raise OutOfMemoryError(
+                f"the GPU cannot allocate {nbytes:,} bytes ({error}); use a smaller tensor, "
+                'free others, or use backend="cpu"'
+            ) from None
+        return Buffer(memory, memory.data.ptr, nbytes)
+
+    def upload(self, buffer: Buffer, data: Array) -> None:
+        with self._current():
+            buffer.memory.data.copy_from_host(data.ctypes.data, data.size)
+
+    def download(self, buffer: Buffer) -> Array:
+        with self._current():
+            return np.asarray(buffer.memory[: buffer.nbytes].get())
+
+    def expose(self, buffer: Buffer, dtype: DType, shape: tuple[int, ...]) -> Any:
+        # CuPy has no f8 types, so their bits show as u8.
+        shown = dtypes.u8 if dtype in (dtypes.f8e4m3, dtypes.f8e5m2) else dtype
+        return self._cupy.ndarray(shape, shown, buffer.memory.data)
+
+    def dlpack(self, array: Any, **options: Any) -> Any:
+        with self._current():  # CuPy makes the consumer's stream wait for the current one
+            return array.__dlpack__(**options)
+
+    def compile(self, source: str) -> Launcher:
+        module = self._cupy.cuda.Module()
+        with self._current():
+            module.load(nvrtc.compile(source, self.architecture))
+            function = module.get_function("run")
+        gpu, stream, current = self._gpu.id, self._stream, self._cupy.cuda.runtime.getDevice
+
+        def launch(x: int, y: int, argument: bytes) -> None:
+            # CuPy passes an array of one element by value.
+            by_value = np.frombuffer(argument, f"V{len(argument)}")
+            if current() == gpu:
+                function((x, y), (THREADS,), (by_value,), 0, stream)
+            else:
+                with self._current():
+                    launch(x, y, argument)
+
+        return launch
+
+    def gemm(
+        self, sizes: tuple[int, int, int, int], dtype: DType, a: Matrix, b: Matrix, c: Matrix
+    ) -> None:
+        cublas, (batch, m, n, k) = self._cupy.cuda.cublas, sizes
+        operands, sums = _CUDA_TYPES[dtype], _CUDA_TYPES[dtypes.f32]
+        with self._current():
+            cublas.gemmStridedBatchedEx(
+                self._gpu.cublas_handle, cublas.CUBLAS_OP_T, cublas.CUBLAS_OP_N, m, n, k,
+                _ONE.ctypes.data,
+                a.pointer, operands, a.leading, a.batch_stride,
+                b.pointer, operands, b.leading, b.batch_stride,
+                _ZERO.ctypes.data,
+                c.pointer, sums, c.leading, c.batch_stride,
+                batch, cublas.CUBLAS_COMPUTE_32F, cublas.CUBLAS_GEMM_DEFAULT,
+            )  # fmt: skip
+
+    def synchronize(self) -> None:
+        with self._current():
+            self._stream.synchronize()
+
+
+def open_device() -> CupyDevice:
+    """The current GPU, once it has shown that it can load a kernel and cuBLAS."""
+    try:
+        import cupy
+
+        device = CupyDevice(cupy)
+        if device.architecture < _OLDEST:
+            raise BackendError(f"{device.description} is older than sm_{_OLDEST}")
+        device.compile(nvrtc.instantiate("strided_copy", BITS=128, WIDE=0))
+        device._gpu.cublas_handle  # noqa: B018
+    except (ImportError, OSError, RuntimeError) as error:
+        cause = " ".join(str(error).split())
+        raise BackendError(f"CuPy cannot use a GPU: {cause}") from error
+    return device

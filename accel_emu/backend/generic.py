@@ -1,0 +1,91 @@
+"""The IR kernel that runs any program over any nest. It takes its loops at run time."""
+
+import math
+from typing import NamedTuple
+
+from accel_emu.backend.batches import Batch
+from accel_emu.ir.builder import Builder, Value
+from accel_emu.ir.nodes import I64, Kernel, Type
+from accel_emu.ir.program import Cells, Program
+from accel_emu.layout.nest import Loop
+
+
+class Frame:
+    """The parameters that every elementwise kernel starts with: pointers, origins and scalars."""
+
+    def __init__(self, program: Program, aligned: bool = False) -> None:
+        self.builder = b = Builder()
+        self.program = program
+        self.arrays = [Cells(b, b.pointer(), bits, aligned) for bits in program.bits]
+        self.origins = [b.scalar() for _ in program.bits]
+        self.scalars = [b.scalar() for _ in range(program.scalars)]
+
+    def add_start(self, number: Value) -> None:
+        """Takes a table of starting offsets as the next parameter, and adds one of its rows."""
+        table, width = self.builder.pointer(), len(self.origins)
+        row = number.convert(I64) * (8 * width)
+        for column in range(width):
+            self.origins[column] += self.builder.load(I64, table, row + 8 * column)
+
+
+class Variant(NamedTuple):
+    """All that the generic kernel is specialised on."""
+
+    program: Program
+    rank: int
+    lanes: int
+    contiguous: tuple[bool, ...]  # which operands move a whole vector in one access
+    counter_bits: int
+    on_gpu: bool
+
+
+def build(variant: Variant) -> Kernel:
+    """On a GPU a work item is one vector. On a CPU it is a run of them, from a table of starts."""
+    frame = Frame(variant.program, aligned=variant.on_gpu)
+    b, lanes = frame.builder, variant.lanes
+    lane_strides = [b.scalar() for _ in frame.arrays]
+    counter = Type("u", variant.counter_bits)
+    rest = b.item.convert(counter)
+    for _ in range(variant.rank):
+        extent = b.scalar().convert(counter)
+        step, rest = (rest % extent).convert(I64), rest // extent
+        frame.origins = [origin + step * b.scalar() for origin in frame.origins]
+
+    def move(indices: list[Value]) -> None:
+        sources = [
+            frame.arrays[c].gather(indices[c], lanes, 1 if whole else lane_strides[c])
+            for c, whole in enumerate(variant.contiguous)
+            if c
+        ]
+        frame.arrays[0].store(indices[0], variant.program.evaluate(sources, frame.scalars, lanes))
+
+    if variant.on_gpu:
+        move(frame.origins)
+    else:
+        run = b.scalar()
+        frame.add_start(rest)
+        with b.loop(0, run, lanes) as at:
+            move([o + at * s for o, s in zip(frame.origins, lane_strides, strict=True)])
+    return b.kernel
+
+
+def configure(batch: Batch, program: Program, on_gpu: bool) -> tuple[Variant, list[int], int]:
+    """The variant for a batch, its words after the frame's, and the work items for each start."""
+    columns = range(len(program.bits))
+    inner = batch.inner
+    lanes = next(n for n in (8, 2, 1) if batch.run_alignment(0) % n == 0)
+    whole = tuple(batch.run_alignment(column) % lanes == 0 for column in columns)
+    loops = list(batch.loops[:-1])
+    if on_gpu:
+        loops.append(Loop(inner.extent // lanes, tuple(s * lanes for s in inner.strides)))
+    items = math.prod(loop.extent for loop in loops)
+    # Few ranks, so that few variants are ever compiled.
+    rank = max(2, 1 << (len(loops) - 1).bit_length())
+    loops = [Loop(1, (0,) * len(columns))] * (rank - len(loops)) + loops
+    words = [*inner.strides]
+    for extent, strides in reversed(loops):
+        words += [extent, *strides]
+    if not on_gpu:
+        words.append(inner.extent)
+    counter_bits = 32 if on_gpu and items < 2**32 else 64
+    return Variant(program, rank, lanes, whole, counter_bits, on_gpu), words, items

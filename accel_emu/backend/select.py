@@ -1,0 +1,67 @@
+"""Chooses a back end."""
+
+import importlib.util
+import os
+import warnings
+from functools import cache
+
+from accel_emu.backend.base import Backend
+from accel_emu.errors import ArgumentError, BackendError
+
+_VARIABLE = "ACCEL_EMU_BACKEND"
+
+
+def select(choice: str | Backend) -> Backend:
+    if isinstance(choice, Backend):
+        return choice
+    asked = f"backend={choice!r}"
+    if choice == "auto" and (choice := os.environ.get(_VARIABLE) or "auto") != "auto":
+        asked = f"{_VARIABLE}={choice}"
+    if choice == "auto":
+        return _automatic()
+    if choice not in ("cpu", "cuda"):
+        raise ArgumentError(f"{asked} names no back end; use 'auto', 'cuda' or 'cpu'")
+    return (_cpu if choice == "cpu" else _cuda)(f"{asked} asks for it")
+
+
+@cache
+def _cpu(reason: str) -> Backend:
+    from accel_emu.backend.cpu.backend import CpuBackend
+
+    return CpuBackend(reason)
+
+
+@cache
+def _cuda(reason: str) -> Backend:
+    if importlib.util.find_spec("cupy") is None:
+        raise BackendError("CuPy is not installed; install accel-emu's extra cuda12 or cuda13")
+    from accel_emu.backend.cuda.backend import CudaBackend
+    from accel_emu.backend.cuda.cupy_device import open_device
+
+    return CudaBackend(open_device(), reason)
+
+
+def gpu_count() -> int:
+    """How many GPUs the NVIDIA driver shows this process, or -1 if it is there and broken."""
+    import ctypes
+
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return 0
+    count = ctypes.c_int()
+    status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    no_device, stub_library = 100, 34
+    return 0 if status in (no_device, stub_library) else -1 if status else count.value
+
+
+@cache
+def _automatic() -> Backend:
+    if gpu_count() == 0:
+        return _cpu("no NVIDIA GPU was found")
+    try:
+        return _cuda("a usable GPU was found")
+    except BackendError as error:
+        reason = f"the GPU is unusable: {error.message}"
+        warnings.warn(f"accel-emu runs on the CPU because {reason}", RuntimeWarning, stacklevel=5)
+        return _cpu(reason)

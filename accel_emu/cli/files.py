@@ -1,0 +1,91 @@
+"""Reads the command line's operands, and writes its result."""
+
+import json
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from accel_emu.errors import ArgumentError
+from accel_emu.layout.dtypes import Array
+from accel_emu.machine.checkpoints import read_safetensors, unknown_name
+
+FORMS = "FILE.npy, FILE.npz:NAME, FILE.safetensors:NAME or hf://OWNER/MODEL:NAME"
+
+
+def read_operand(operand: str) -> Array:
+    if operand.startswith("hf://"):
+        model, _, name = operand.removeprefix("hf://").partition(":")
+        return read_safetensors(_download(model, name), name, model)
+    parts = re.fullmatch(r"(.+?\.(npy$|npz|safetensors))(?::(.*))?", operand, re.I | re.S)
+    if not parts:
+        raise ArgumentError(f"{operand} is not one of {FORMS}")
+    path, kind, name = parts[1], parts[2].lower(), parts[3] or ""
+    if kind == "safetensors":
+        return read_safetensors(path, name)
+    try:
+        array = np.lib.format.open_memmap(path, "r") if kind == "npy" else _from_archive(path, name)
+    except ArgumentError:
+        raise
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        cause = error.strerror if isinstance(error, OSError) and error.strerror else error
+        hint = "" if isinstance(error, OSError) else "; it is truncated, pickled or another format"
+        raise ArgumentError(f"cannot read {path} ({cause}){hint}") from None
+    if array.dtype.kind == "V" and array.dtype.names is None:
+        raise ArgumentError(
+            f"{operand} holds raw {array.dtype.itemsize}-byte values, as NumPy saves bf16 and f8; "
+            "save them as float32, or as safetensors"
+        )
+    return array
+
+
+def _from_archive(path: str, name: str) -> Array:
+    with zipfile.ZipFile(path) as archive:
+        names = [member.removesuffix(".npy") for member in archive.namelist()]
+        if name not in names:
+            raise unknown_name(name, names, path)
+        with archive.open(archive.namelist()[names.index(name)]) as member:
+            return np.lib.format.read_array(member, allow_pickle=False)
+
+
+def _download(model: str, name: str) -> str:
+    """The local path of the checkpoint file that holds a tensor."""
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        try:
+            return str(hf_hub_download(model, "model.safetensors"))
+        except errors.EntryNotFoundError:
+            index = Path(hf_hub_download(model, "model.safetensors.index.json"))
+        shards = json.loads(index.read_bytes())["weight_map"]
+        if name in shards:
+            return str(hf_hub_download(model, shards[name]))
+    except (OSError, ValueError, errors.EntryNotFoundError) as error:
+        raise ArgumentError(f"cannot get safetensors weights of {model}: {error}") from None
+    raise unknown_name(name, shards, model)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole. A bad path fails on entry."""
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.{os.getpid()}.part")
+    if target.exists() and not target.is_file():
+        raise ArgumentError(f"cannot write {path}: it is not a regular file")
+    try:
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise ArgumentError(f"cannot write {path}: {error.strerror or error}") from None
+    finally:
+        if draft.exists():
+            draft.unlink()

@@ -1,0 +1,86 @@
+"""The errors that the emulator raises. Each one names the line of the user's code."""
+
+import os
+import sys
+from typing import Any, NamedTuple
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+class Site(NamedTuple):
+    """A line of the user's code."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+def user_site() -> Site:
+    """The innermost line on the stack that lies outside this package."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return Site(frame.f_code.co_filename, frame.f_lineno)
+
+
+class EmulatorError(Exception):
+    """The base of every error. `site` is the user's line; further facts are attributes."""
+
+    def __init__(self, message: str, site: Site | None = None, **facts: Any) -> None:
+        super().__init__(message)
+        self.message = message
+        self.site = site or user_site()
+        self.__dict__.update(facts)
+
+    def __str__(self) -> str:
+        return f"{self.site}: {self.message}"
+
+
+class MappingError(EmulatorError):
+    """A mapping is malformed, or does not fit the data or the mapping that it is used with."""
+
+
+class HardwareRuleError(EmulatorError):
+    """The chip cannot do what the program asks."""
+
+
+class CapacityError(HardwareRuleError):
+    """One of the chip's memories is too small."""
+
+
+class WrongEngineError(HardwareRuleError):
+    """The operation was given an engine that cannot perform it."""
+
+
+class ForeignTensorError(HardwareRuleError):
+    """A tensor or an engine belongs to another context."""
+
+
+class ReadOnlyError(HardwareRuleError):
+    """The destination of a write is not mutable."""
+
+
+class ShufflePatternError(HardwareRuleError):
+    """A pattern does not name one source for each destination."""
+
+
+class UndefinedValueError(EmulatorError):
+    """A cell that holds no value reached the host or an address."""
+
+
+class OutOfBoundsError(EmulatorError):
+    """An index lies outside what it indexes."""
+
+
+class ArgumentError(EmulatorError, ValueError):
+    """An argument has the wrong kind or value, whatever the hardware."""
+
+
+class BackendError(EmulatorError):
+    """The machine that runs the emulator cannot do the work."""
+
+
+class OutOfMemoryError(BackendError, MemoryError):
+    """The host or the GPU has too little memory for a tensor that the chip could hold."""

@@ -1,0 +1,1 @@
+"""The typed kernel IR, its table of operations, and its LLVM and CUDA emitters."""

@@ -1,0 +1,90 @@
+"""Elementwise programs: what happens to each cell on its way through a plan."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from accel_emu.ir.builder import Builder, Index, Value
+from accel_emu.ir.nodes import U8, U32, Pointer, Type
+from accel_emu.ir.numerics import Function
+
+
+class Step(NamedTuple):
+    """Applies a function to the running value and, if it has one, to a further operand."""
+
+    function: Function
+    source: int | None = None  # the operand's index among the sources
+    scalar: int | None = None  # or among the 32-bit scalars
+
+
+class Program(NamedTuple):
+    """Starts from the first source, or with no source from scalar 0. With no steps it is a copy."""
+
+    bits: tuple[int, ...]  # the width of a cell in the destination, then in each source
+    steps: tuple[Step, ...] = ()
+
+    @property
+    def is_copy(self) -> bool:
+        return not self.steps and self.bits == (self.bits[0],) * 2
+
+    @property
+    def scalars(self) -> int:
+        return (len(self.bits) == 1) + sum(step.scalar is not None for step in self.steps)
+
+    def evaluate(self, sources: Sequence[Value], scalars: Sequence[Value], lanes: int) -> Value:
+        value = sources[0] if sources else scalars[0].convert(cell_type(self.bits[0])).splat(lanes)
+        for function, source, scalar in self.steps:
+            operands = [] if source is None else [sources[source]]
+            operands += [] if scalar is None else [scalars[scalar].convert(U32).splat(lanes)]
+            value = function(value, *operands)
+        return value
+
+
+def cell_type(bits: int) -> Type:
+    return Type("u", max(bits, 8))
+
+
+class Cells(NamedTuple):
+    """An array of cells that a kernel reads or writes. 4-bit cells go low half first."""
+
+    builder: Builder
+    pointer: Pointer
+    bits: int
+    aligned: bool = False  # whether a vector's address is a multiple of its size
+
+    def _alignment(self, lanes: int) -> int:
+        return min(16, max(1, lanes * self.bits // 8)) if self.aligned else 1
+
+    def byte(self, index: Index) -> Index:
+        return index >> 1 if self.bits == 4 else index * (self.bits // 8)
+
+    def load(self, index: Value, lanes: int) -> Value:
+        """Consecutive cells. Several 4-bit cells must start on a byte and fill whole ones."""
+        b, at = self.builder, self.byte(index)
+        if self.bits != 4:
+            return b.load(Type("u", self.bits, lanes), self.pointer, at, self._alignment(lanes))
+        if lanes == 1:
+            return (b.load(U8, self.pointer, at) >> ((index & 1) * 4).convert(U8)) & 0xF
+        pairs = b.load(U8.vector(lanes // 2), self.pointer, at, self._alignment(lanes))
+        wide = pairs.convert(Type("u", 16))
+        return ((wide | (wide << 4)) & 0x0F0F).bitcast(U8)
+
+    def gather(self, index: Value, lanes: int, stride: Index) -> Value:
+        if isinstance(stride, int) and stride in (0, 1):
+            return self.load(index, lanes) if stride else self.load(index, 1).splat(lanes)
+        cells = [self.load(index + stride * lane, 1) for lane in range(lanes)]
+        return self.builder.shuffle(cells, range(lanes))
+
+    def store(self, index: Value, value: Value, streaming: bool = False) -> None:
+        b, lanes = self.builder, value.type.lanes
+        if self.bits == 4 and lanes == 1:
+            # Another work item may own the other half of the byte.
+            word, shift = (index >> 3) * 4, ((index & 7) * 4).convert(U32)
+            old = b.load(U32, self.pointer, word, 4)
+            change = (((old >> shift) ^ value.convert(U32)) & 0xF) << shift
+            b.atomic_xor(self.pointer, word, change)
+            return
+        if self.bits == 4:
+            wide = (value & 0xF).bitcast(Type("u", 16))
+            value = (wide | (wide >> 4)).convert(U8)
+        alignment = value.type.nbytes if streaming else self._alignment(lanes)
+        b.store(self.pointer, self.byte(index), value, alignment, streaming)

@@ -1,0 +1,1 @@
+"""Dtypes, mappings and copy plans: arithmetic that touches no data."""

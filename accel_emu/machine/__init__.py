@@ -1,0 +1,1 @@
+"""The chips: their memories, tensors, views and DMA engines."""

@@ -1,0 +1,123 @@
+"""Which positions of a tensor hold no value, and why.
+
+Holes are strided boxes, whatever the tensor's size. Only a tensor that is written in scattered
+places gets a byte mask.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from accel_emu.errors import Site
+from accel_emu.layout import regions
+from accel_emu.layout.dtypes import Array
+from accel_emu.layout.nest import Nest
+from accel_emu.layout.plan import Plan
+from accel_emu.layout.regions import Box
+
+_MOST_BOXES = 64
+
+
+class Origin(NamedTuple):
+    cause: str  # completes "it comes from ..."
+    site: Site
+    is_padding: bool = False
+
+
+Holes: TypeAlias = tuple[tuple[Box, Origin], ...]
+
+
+def holes_in(boxes: Sequence[Box], origin: Origin) -> Holes:
+    return tuple((box, origin) for box in boxes)
+
+
+class Mask:
+    """For each position, 0 or the number of its origin."""
+
+    def __init__(self, size: int, holes: Holes) -> None:
+        self._codes = np.zeros(size, np.uint8)
+        self._origins: list[Origin] = []
+        self._count = 0
+        self.write((), holes)
+
+    def __bool__(self) -> bool:
+        return self._count > 0
+
+    def _set(self, box: Box, code: int) -> None:
+        cells = regions.view(self._codes, box)
+        self._count += (cells.size if code else 0) - int(np.count_nonzero(cells))
+        cells[...] = code
+
+    def write(self, defined: Sequence[Box], holes: Holes) -> None:
+        for box in defined:
+            self._set(box, 0)
+        for box, origin in holes:
+            if origin not in self._origins and len(self._origins) < 255:
+                self._origins.append(origin)
+            self._set(box, 1 + (self._origins.index(origin) if origin in self._origins else 254))
+
+    def read(self, nests: Sequence[Nest], column: int) -> Holes:
+        found: list[tuple[Box, Origin]] = []
+        for nest in nests:
+            moving = nest.without_repeats(column)
+            loops = sorted(moving.loops, key=lambda loop: -loop.strides[column])
+            codes = regions.view(self._codes, Nest(nest.offsets, tuple(loops)), column)
+            loops += (loop for loop in nest.loops if not loop.strides[column])
+            for part, code in _runs(Nest(nest.offsets, tuple(loops)), 0, codes):
+                found += holes_in(regions.boxes([part], 0), self._origins[code - 1])
+        return tuple(found)
+
+
+def _runs(nest: Nest, index: int, codes: Array) -> Iterator[tuple[Nest, int]]:
+    """Parts of one non-zero code. `codes` has a dimension for each loop from `index` on."""
+    if (code := int(codes.max())) == 0:
+        return
+    if codes.min() == code:
+        yield nest, code
+        return
+    changes = (codes[1:] != codes[:-1]).reshape(len(codes) - 1, -1).any(axis=1)
+    edges = [0, *(np.flatnonzero(changes) + 1).tolist(), len(codes)]
+    for start, stop in pairwise(edges):
+        yield from _runs(nest.narrow(index, start, stop), index + (stop - start > 1), codes[start])
+
+
+State: TypeAlias = Holes | Mask
+
+
+def read(state: State, plan: Plan, column: int, start: int) -> Holes:
+    """The holes that a plan carries from the positions in `column` to its destination."""
+    if isinstance(state, Mask):
+        return state.read([nest.shift(column, start) for nest in plan.nests], column)
+    return _read_boxes(state, plan, column, start)
+
+
+@lru_cache(maxsize=1024)
+def _read_boxes(holes: Holes, plan: Plan, column: int, start: int) -> Holes:
+    nests = [nest.shift(column, start) for nest in plan.nests]
+    return tuple(
+        hole
+        for box, origin in holes
+        for hole in holes_in(regions.boxes(regions.partition(nests, column, box)[0], 0), origin)
+    )
+
+
+def write(state: State, size: int, written: tuple[Box, ...], holes: Holes, start: int) -> State:
+    """The state once boxes, counted from `start`, are written with values that have `holes`."""
+    written = tuple(box.shift(0, start) for box in written)
+    holes = tuple((box.shift(0, start), origin) for box, origin in holes)
+    if not isinstance(state, Mask) and len(state) + len(written) + len(holes) > _MOST_BOXES:
+        state = Mask(size, state)
+    if isinstance(state, Mask):
+        state.write(written, holes)
+        return state or ()
+    return _without(state, written) + holes
+
+
+@lru_cache(maxsize=1024)
+def _without(holes: Holes, written: tuple[Box, ...]) -> Holes:
+    return tuple(
+        hole for box, origin in holes for hole in holes_in(regions.subtract([box], written), origin)
+    )

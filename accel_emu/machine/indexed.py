@@ -1,0 +1,197 @@
+"""Gather and scatter: rows of an HBM table, chosen by an index tensor."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+from accel_emu.backend import rows as row_moves
+from accel_emu.backend.base import RowMove
+from accel_emu.backend.rows import INDEX, ORDER, ROWS, TABLE
+from accel_emu.errors import (
+    HardwareRuleError,
+    OutOfBoundsError,
+    Site,
+    UndefinedValueError,
+    user_site,
+)
+from accel_emu.layout import placement as placements
+from accel_emu.layout import regions
+from accel_emu.layout.dtypes import BITS, NAMES, DType, byte_size, i32
+from accel_emu.layout.mapping import Mapping, Spelling, concatenate, spell
+from accel_emu.layout.nest import Loop, Nest
+from accel_emu.layout.placement import Placement, address
+from accel_emu.layout.plan import Plan
+from accel_emu.machine import execute, holes, rules
+from accel_emu.machine.machine import Geometry
+from accel_emu.machine.row_plans import RowPlan, plan_rows
+from accel_emu.machine.shape import Memory, Shape, derive, read_beside
+from accel_emu.machine.storage import Ref, Storage
+from accel_emu.machine.transfers import check_destination
+
+
+def _check_index(index: Ref, data: Ref, operation: str) -> None:
+    data.storage.machine.check_owns(index.storage.machine, f"the index of {operation}")
+    if index.storage.dtype != i32:
+        raise HardwareRuleError(
+            f"{operation} takes an i32 index, not {NAMES[index.storage.dtype]}; "
+            "convert it with astype(ae.i32) before the upload"
+        )
+    if found := index.holes(index.shape.identity):
+        box, origin = found[0]
+        raise UndefinedValueError(
+            f"the index of {operation} is undefined at {index.shape.describe(box.offsets[0])}: "
+            f"it comes from {origin.cause}",
+            origin=origin.site,
+        )
+
+
+@lru_cache(maxsize=1024)
+def _in_buffer(planned: RowPlan, table: Placement, start: int) -> tuple[Plan, int] | None:
+    """The plan with the table's addresses, and its rows' stride, if they are evenly spaced."""
+    chosen = Loop(planned.table_rows, (0, planned.row_stride, 0, 0, 1))
+    marked = (nest.append().shift(TABLE, start) for nest in planned.plan.nests)
+    nests, strides = [], set()
+    for nest in table.resolve((Nest(n.offsets, (chosen, *n.loops)) for n in marked), TABLE):
+        steps = [loop for loop in nest.loops if loop.strides[-1]]
+        if [loop.extent for loop in steps] != [planned.table_rows] * (planned.table_rows > 1):
+            return None
+        strides |= {loop.strides[TABLE] for loop in steps}
+        others = tuple(loop for loop in nest.loops if loop not in steps)
+        nests.append(Nest(nest.offsets, others).select(ROWS, TABLE, INDEX, ORDER))
+    return (Plan(tuple(nests)), max(strides, default=0)) if len(strides) <= 1 else None
+
+
+class _Rows:
+    """One gather or scatter, checked against the hardware's rules."""
+
+    def __init__(
+        self, planned: RowPlan, table: Ref, index: Ref, scatter: bool, operation: str, site: Site
+    ) -> None:
+        self.planned, self.table, self.index, self.scatter = planned, table, index, scatter
+        self.bits = BITS[table.storage.dtype]
+        if planned.row_stride * self.bits % 8:
+            raise HardwareRuleError(
+                f"{operation} addresses bytes, but the table's rows are "
+                f"{planned.row_stride} 4-bit cells apart; pad them to an even size"
+            )
+        is_scaled = index.shape.memory is Memory.HBM
+        self.divisor = planned.row_stride * self.bits // 8 if is_scaled else 1
+        self.fault = _fault(operation, site, planned.table_rows, self.divisor if is_scaled else 0)
+
+    def _move(self, plan: Plan, row_stride: int) -> tuple[RowMove, int]:
+        index = self.index.storage
+        plan, offset = address(plan, INDEX, index.placement, self.index.start)
+        count = self.planned.table_rows
+        move = RowMove(plan, self.bits, self.scatter, count, row_stride, self.divisor)
+        return move, index.origin + offset
+
+    def on_host(self) -> Plan:
+        """The positions that really move, a nest for each row. This waits for the index."""
+        index = self.index.storage
+        move, origin = self._move(self.planned.plan, self.planned.row_stride)
+        values = index.machine.backend.index_values(index.buffer)[origin:]
+        found = row_moves.resolve(move, values, self.fault)
+        return Plan(
+            tuple(Nest(tuple(s), loops) for loops, starts in found for s in starts.tolist())
+        )
+
+    def in_table(self) -> tuple[Plan, int]:
+        storage = self.table.storage
+        while not (found := _in_buffer(self.planned, storage.placement, self.table.start)):
+            storage.store_padding()
+        return found
+
+    def run(self, rows: Ref) -> None:
+        plan, row_stride = self.in_table()
+        plan, offset = address(plan, ROWS, rows.storage.placement, rows.start)
+        move, index_origin = self._move(plan, row_stride)
+        operands = [
+            (rows.storage.buffer, rows.storage.origin + offset),
+            (self.table.storage.buffer, self.table.storage.origin),
+            (self.index.storage.buffer, index_origin),
+        ]
+        rows.storage.machine.backend.move_rows(move, operands, self.fault)
+
+
+def _fault(operation: str, site: Site, count: int, row_bytes: int) -> Callable[[int], Exception]:
+    def fault(value: int) -> Exception:
+        if row_bytes:
+            rule = f"byte offsets from 0 to {(count - 1) * row_bytes}, in steps of {row_bytes}"
+        else:
+            rule = f"row numbers from 0 to {count - 1}"
+        message = (
+            f"the index of {operation} holds {value}, but the table's {count} rows take {rule}"
+        )
+        return OutOfBoundsError(message, site, value=value, count=count)
+
+    return fault
+
+
+@lru_cache(maxsize=1024)
+def _plan_gather(
+    geometry: Geometry,
+    table: Shape,
+    index: Shape,
+    dtype: DType,
+    levels: tuple[Spelling | None, ...],
+    operation: str,
+) -> tuple[Shape, RowPlan]:
+    given = read_beside(table, *levels, *index.spellings)[:3]
+    kept = [index.levels.get(name) for name in ("cluster", "slice")]
+    spellings = [spell(new or old) for new, old in zip(given, [*kept, None], strict=True)]
+    shape = derive(table, Memory.DM, None, *spellings)
+    rules.footprint(geometry, shape, dtype)
+    planned = plan_rows(shape, table, index, None, operation)
+    rules.check_bursts(geometry, planned.plan, shape, dtype, operation)
+    return shape, planned
+
+
+@lru_cache(maxsize=1024)
+def _gathered_placement(reads: Plan, shape: Shape) -> Placement:
+    return placements.compact([n.select(ROWS, TABLE, ORDER) for n in reads.nests], shape.digits)
+
+
+def gather(table: Ref, index: Ref, operation: str, *levels: Spelling | None) -> Ref:
+    """`levels` are the result's cluster, slice and element."""
+    machine, dtype, site = table.storage.machine, table.storage.dtype, user_site()
+    _check_index(index, table, operation)
+    shape, planned = _plan_gather(
+        machine.geometry, table.shape, index.shape, dtype, levels, operation
+    )
+    rows = _Rows(planned, table, index, False, operation, site)
+    room = execute.reserve(machine, shape, dtype, site)
+    placement = _gathered_placement(rows.in_table()[0], shape)
+    result = Storage.allocate(machine, dtype, shape, site, placement)
+    if table.storage.holes:
+        result.holes = table.holes(rows.on_host())
+    rows.run(Ref(result, shape))
+    ref = execute.settle(result, room, index.storage.lease)
+    machine.trace.record(operation, "tdma", "HBM -> DM", byte_size(dtype, planned.plan.cells), site)
+    return ref
+
+
+@lru_cache(maxsize=1024)
+def _key(source: Shape, index: Shape, key: Spelling | None) -> Mapping:
+    local = [mapping for level, mapping in index.levels.items() if level in ("slice", "element")]
+    return read_beside(source, key, *index.spellings)[0] or concatenate(*local)
+
+
+def scatter(source: Ref, index: Ref, table: Ref, operation: str, key: Spelling | None) -> None:
+    machine, dtype, site = source.storage.machine, source.storage.dtype, user_site()
+    check_destination(table, source, dtype, operation)
+    _check_index(index, source, operation)
+    chosen = _key(source.shape, index.shape, key)
+    planned = plan_rows(source.shape, table.shape, index.shape, chosen, operation)
+    if index.storage is table.storage:
+        held = execute.produce([index], index.shape.identity, index.shape, i32, site)
+        index = Ref(held, index.shape)
+    rows = _Rows(planned, table, index, True, operation, site)
+    moved = rows.on_host() if table.storage.holes or source.storage.holes else None
+    charge = machine.check_use(source.storage.lease, index.storage.lease)
+    table.storage.make_writable()
+    rows.run(source)
+    charge()
+    if moved:
+        written, state = tuple(regions.boxes(moved.nests, 0)), table.storage.holes
+        size = table.storage.shape.size
+        table.storage.holes = holes.write(state, size, written, source.holes(moved), table.start)
+    machine.trace.record(operation, "tdma", "DM -> HBM", byte_size(dtype, planned.plan.cells), site)

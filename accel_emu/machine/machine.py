@@ -1,0 +1,93 @@
+"""The state that all engines of one context share."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from accel_emu.backend.base import Backend
+from accel_emu.backend.select import select
+from accel_emu.errors import ArgumentError, ForeignTensorError, WrongEngineError
+from accel_emu.machine.capacity import Hbm, Lease, SliceMemory
+from accel_emu.machine.shape import Memory
+from accel_emu.machine.spec import ChipSpec
+from accel_emu.machine.trace import Trace
+
+
+def integer(value: Any, name: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise ArgumentError(f"{name} must be an integer, not {value!r}") from None
+
+
+class Geometry:
+    """All that the hardware rules depend on. Interned, so that caches key on its identity."""
+
+    def __init__(self, spec: ChipSpec, chips: int) -> None:
+        self.spec, self.chips = spec, chips
+
+
+_geometries: dict[tuple[ChipSpec, int], Geometry] = {}
+
+
+class Machine:
+    def __init__(self, chips: int, backend: str | Backend, spec: ChipSpec, check: bool) -> None:
+        self.chips = integer(chips, "chips")
+        if self.chips < 1:
+            raise ArgumentError(f"a context needs at least one chip, not {chips}")
+        if not isinstance(spec, ChipSpec):
+            raise ArgumentError(f"spec must be a ChipSpec, not {spec!r}")
+        self.spec, self.check = spec, bool(check)
+        self.geometry = _geometries.setdefault((spec, self.chips), Geometry(spec, self.chips))
+        self.backend = select(backend)
+        self.trace = Trace()
+        self.hbm = Hbm(spec.hbm_bytes)
+        sizes = {Memory.DM: spec.dm_bytes, Memory.TRF: spec.trf_bytes, Memory.VRF: spec.vrf_bytes}
+        self.memories = {memory: SliceMemory(memory.label, n) for memory, n in sizes.items()}
+
+    def synchronize(self) -> None:
+        """Waits for all queued work."""
+        self.backend.synchronize()
+
+    def check_use(self, *leases: Lease | None) -> Callable[[], None]:
+        """Checks that these on-chip tensors fit at once. The result records that they were used."""
+        by_memory: dict[SliceMemory, list[Lease]] = {}
+        for lease in leases:
+            if lease and lease not in (mine := by_memory.setdefault(lease.memory, [])):
+                mine.append(lease)
+        checked = [(memory, mine, memory.check(mine)) for memory, mine in by_memory.items()]
+
+        def record() -> None:
+            for memory, mine, changes in checked:
+                memory.use(mine, changes)
+
+        return record
+
+    def use(self, *leases: Lease | None) -> None:
+        self.check_use(*leases)()
+
+    def check_owns(self, other: "Machine", what: str) -> None:
+        if other is not self:
+            raise ForeignTensorError(
+                f"{what} belongs to another context; bring data across with to_host and to_hbm"
+            )
+
+
+class Engine:
+    """One of `ctx.pdma`, `ctx.tdma`, `ctx.main` and `ctx.sub`."""
+
+    def __init__(self, machine: Machine, name: str) -> None:
+        self.machine, self.name = machine, name
+
+    def __repr__(self) -> str:
+        return f"ctx.{self.name}"
+
+
+def check_engine(
+    engine: Engine, machine: Machine | None, operation: str, allowed: tuple[str, ...]
+) -> None:
+    if not isinstance(engine, Engine) or engine.name not in allowed:
+        options = " or ".join(f"ctx.{name}" for name in allowed)
+        raise WrongEngineError(f"{operation} runs on {options}, not on {engine!r}")
+    if machine is not None and engine.machine is not machine:
+        engine.machine.check_owns(machine, f"the tensor given to {operation}")

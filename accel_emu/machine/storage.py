@@ -1,0 +1,148 @@
+"""The memory behind a tensor, and references to parts of it."""
+
+from functools import lru_cache
+from typing import NamedTuple
+from weakref import WeakSet
+
+from accel_emu.backend.base import Buffer
+from accel_emu.errors import Site
+from accel_emu.ir.program import Program, Step
+from accel_emu.layout import placement as placements
+from accel_emu.layout import regions
+from accel_emu.layout.dtypes import BITS, DType, byte_size
+from accel_emu.layout.placement import Placement, address
+from accel_emu.layout.plan import Plan
+from accel_emu.machine import holes
+from accel_emu.machine.capacity import Lease
+from accel_emu.machine.holes import Holes, Origin
+from accel_emu.machine.machine import Machine
+from accel_emu.machine.shape import Shape
+
+
+class Storage:
+    """A buffer, where each position lies in it, and which positions hold no value.
+
+    It may borrow another storage's buffer. A borrower takes its own copy before either is
+    written, so no program can tell.
+    """
+
+    __slots__ = (
+        "__weakref__", "bits", "borrowed", "borrowers", "buffer", "dtype", "exported",
+        "has_padding", "hbm_bytes", "holes", "is_reshaped", "lease", "machine", "origin",
+        "placement", "shape", "site",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        machine: Machine,
+        dtype: DType,
+        shape: Shape,
+        site: Site,
+        buffer: Buffer,
+        placement: Placement,
+    ) -> None:
+        self.hbm_bytes = 0
+        self.machine, self.dtype, self.shape, self.site = machine, dtype, shape, site
+        self.buffer, self.placement = buffer, placement
+        self.bits = BITS[dtype]  # of a cell in the buffer; the host gives 4-bit values a byte each
+        self.origin = 0  # the cell of the buffer at which position 0 lies
+        self.holes: holes.State = ()
+        self.lease: Lease | None = None
+        self.borrowers: WeakSet[Storage] | None = None  # shared by all who use the buffer
+        self.borrowed = False
+        self.exported = False  # the user holds the array, and may write to it at any time
+        self.has_padding = False  # whether padding is stored, and tracked among the holes
+        self.is_reshaped = False  # so one view's padding may be another's live cells
+
+    def __del__(self) -> None:
+        self.machine.hbm.used -= self.hbm_bytes
+
+    @staticmethod
+    def allocate(
+        machine: Machine, dtype: DType, shape: Shape, site: Site, placement: Placement
+    ) -> "Storage":
+        buffer = machine.backend.allocate(byte_size(dtype, placement.cells))
+        return Storage(machine, dtype, shape, site, buffer, placement)
+
+    def lend(self, shape: Shape, site: Site, placement: Placement, origin: int) -> "Storage":
+        borrower = Storage(self.machine, self.dtype, shape, site, self.buffer, placement)
+        if self.borrowers is None:
+            self.borrowers = WeakSet()
+        self.borrowers.add(borrower)
+        borrower.origin, borrower.borrowers, borrower.borrowed = origin, self.borrowers, True
+        return borrower
+
+    def copy_to(self, target: Placement, dtype: DType, steps: tuple[Step, ...] = ()) -> Buffer:
+        """A new buffer in which the live cells lie as `target` says."""
+        backend = self.machine.backend
+        buffer = backend.allocate(byte_size(dtype, target.cells))
+        plan = address(address(self.shape.identity, 1, self.placement)[0], 0, target)[0]
+        program = Program((BITS[dtype], BITS[self.dtype]), steps)
+        backend.map(plan, program, [(buffer, 0), (self.buffer, self.origin)])
+        return buffer
+
+    def rearrange(self, target: Placement) -> None:
+        """Moves into a buffer of its own."""
+        self.buffer = self.copy_to(target, self.dtype)
+        if self.borrowers:
+            self.borrowers.discard(self)
+        self.placement, self.origin, self.borrowers, self.borrowed = target, 0, None, False
+
+    def make_writable(self) -> None:
+        if self.borrowed or self.placement.has_replicas:
+            self.rearrange(placements.private(self.shape.digits))
+        for borrower in list(self.borrowers or ()):
+            borrower.rearrange(_compacted(borrower.shape, borrower.placement))
+
+    def store_padding(self) -> None:
+        """Gives every position an address, since padding is about to be treated as live."""
+        if self.has_padding:
+            return
+        whole = placements.dense(self.shape.size)
+        if self.borrowed or self.placement.modes != whole.modes:
+            self.rearrange(whole)
+        self.has_padding = True
+        if self.machine.check:
+            padding = regions.subtract([regions.interval(0, self.shape.size)], self.shape.live)
+            found = holes.holes_in(padding, self.padding_origin())
+            self.holes = holes.write(self.holes, self.shape.size, (), found, 0)
+
+    def padding_origin(self) -> Origin:
+        cause = f"padding of the {self.shape.memory.label} tensor made at {self.site}"
+        return Origin(cause, self.site, is_padding=True)
+
+    def export(self) -> Buffer:
+        """The buffer, dense and private from now on. All that it holds counts as defined."""
+        self.store_padding()
+        self.make_writable()
+        self.holes, self.exported = (), True
+        return self.buffer
+
+
+@lru_cache(maxsize=1024)
+def _compacted(shape: Shape, borrowed: Placement) -> Placement:
+    return placements.compact(address(shape.identity, 1, borrowed)[0].nests, shape.digits)
+
+
+class Ref(NamedTuple):
+    """What a tensor or a view denotes: `shape`'s positions in a storage, counted from `start`."""
+
+    storage: Storage
+    shape: Shape
+    start: int = 0
+    windowed: bool = False  # whether its padding stands for cells outside it
+    revealed_by: tuple[str, Site] | None = None  # the operation that made padding live
+
+    def holes(self, plan: Plan, column: int = 1) -> Holes:
+        """The holes that reading this through a plan leaves in the plan's destination."""
+        if not self.storage.holes:
+            return ()
+        found = holes.read(self.storage.holes, plan, column, self.start)
+        if not self.revealed_by:
+            return found
+        operation, site = self.revealed_by
+        suffix = f", which the {operation} at {site} made live"
+        return tuple(
+            (box, Origin(origin.cause + suffix, site) if origin.is_padding else origin)
+            for box, origin in found
+        )

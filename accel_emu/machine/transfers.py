@@ -1,0 +1,147 @@
+"""Moves between memories: check the rules, look up the plan, run it, record the event."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from accel_emu.errors import HardwareRuleError, user_site
+from accel_emu.layout.dtypes import NAMES, DType, byte_size, scalar_bits
+from accel_emu.layout.mapping import Spelling
+from accel_emu.layout.plan import Plan
+from accel_emu.machine import execute, rules
+from accel_emu.machine.machine import Engine, Geometry, check_engine
+from accel_emu.machine.shape import Memory, Shape, derive, plan_between
+from accel_emu.machine.storage import Ref
+
+_ENGINES = {
+    (Memory.HOST, Memory.HBM): ("pdma",),
+    (Memory.HBM, Memory.HOST): ("pdma",),
+    (Memory.HBM, Memory.HBM): ("tdma", "pdma"),
+    (Memory.HBM, Memory.DM): ("tdma",),
+    (Memory.DM, Memory.HBM): ("tdma",),
+    (Memory.DM, Memory.DM): ("tdma",),
+}
+
+
+class Transfer(NamedTuple):
+    """All of a move that depends only on its shapes."""
+
+    shape: Shape
+    plan: Plan
+    engines: tuple[str, ...]
+    route: str
+    nbytes: int
+
+
+def engines_between(source: Memory, destination: Memory) -> tuple[str, ...]:
+    return _ENGINES[source, destination]
+
+
+def route(source: Memory, destination: Memory) -> str:
+    return f"{source.label} -> {destination.label}"
+
+
+@lru_cache(maxsize=8192)
+def _between(
+    geometry: Geometry, source: Shape, destination: Shape, dtype: DType, operation: str
+) -> Transfer:
+    rules.check_level_sizes(source, destination, operation)
+    plan = plan_between(source, destination, operation)
+    ends = source.memory, destination.memory
+    if operation == "to_dm_view_pcopy":
+        rules.check_no_broadcast(source, destination, operation)
+    if ends == (Memory.DM, Memory.HBM):
+        rules.check_store(source, destination, operation)
+    if destination.memory is Memory.DM:
+        rules.check_bursts(geometry, plan, destination, dtype, operation)
+    engines = ("sub",) if operation.endswith("pcopy") else _ENGINES[ends]
+    return Transfer(destination, plan, engines, route(*ends), byte_size(dtype, plan.cells))
+
+
+@lru_cache(maxsize=8192)
+def prepare(
+    geometry: Geometry,
+    source: Shape,
+    dtype: DType,
+    operation: str,
+    memory: Memory,
+    levels: tuple[Spelling | None, ...],
+) -> Transfer:
+    """The transfer into a new tensor, whose mappings are given level by level."""
+    destination = derive(source, memory, *levels)
+    if memory is not Memory.HOST:
+        rules.footprint(geometry, destination, dtype)
+    return _between(geometry, source, destination, dtype, operation)
+
+
+def move(
+    source: Ref, engine: Engine, operation: str, memory: Memory, *levels: Spelling | None
+) -> Ref:
+    storage = source.storage
+    machine, dtype = storage.machine, storage.dtype
+    shape, plan, engines, way, nbytes = prepare(
+        machine.geometry, source.shape, dtype, operation, memory, levels
+    )
+    check_engine(engine, machine, operation, engines)
+    site = user_site()
+    room = execute.reserve(machine, shape, dtype, site)
+    is_load = way == "HBM -> DM"
+    result = execute.produce([source], plan, shape, dtype, site, may_borrow=is_load)
+    ref = execute.settle(result, room, storage.lease)
+    machine.trace.record(operation, engine.name, way, nbytes, site)
+    return ref
+
+
+def check_destination(destination: Ref, source: Ref, dtype: DType, operation: str) -> None:
+    """The rules for writing values of `dtype` into a view that exists."""
+    target = destination.storage
+    source.storage.machine.check_owns(target.machine, f"the destination of {operation}")
+    if target.dtype != dtype:
+        raise HardwareRuleError(
+            f"{operation} does not convert, but it would write {NAMES[dtype]} into a tensor of "
+            f"{NAMES[target.dtype]}; cast in the Tensor Unit first"
+        )
+    if destination.shape.memory is Memory.DM:
+        geometry = target.machine.geometry
+        rules.check_window_start(geometry, destination.shape, destination.start, dtype)
+
+
+def move_into(source: Ref, engine: Engine, operation: str, destination: Ref) -> None:
+    storage = source.storage
+    machine, dtype = storage.machine, storage.dtype
+    check_destination(destination, source, dtype, operation)
+    _, plan, engines, way, nbytes = _between(
+        machine.geometry, source.shape, destination.shape, dtype, operation
+    )
+    check_engine(engine, machine, operation, engines)
+    site = user_site()
+    machine.use(storage.lease, destination.storage.lease)
+    if storage is destination.storage:
+        # All of the source is read before any of the destination is written.
+        held = execute.produce([source], plan, destination.shape, dtype, site)
+        source, plan = Ref(held, held.shape), held.shape.identity
+    execute.write(destination, [source], plan)
+    machine.trace.record(operation, engine.name, way, nbytes, site)
+
+
+@lru_cache(maxsize=1024)
+def _check_window_fill(geometry: Geometry, shape: Shape, dtype: DType) -> None:
+    rules.check_bursts(geometry, shape.identity, shape, dtype, "memset")
+
+
+@lru_cache(maxsize=1024)
+def _fill_plan(shape: Shape) -> Plan:
+    return Plan(shape.live)
+
+
+def memset(destination: Ref, value: Any, engine: Engine) -> None:
+    storage, shape = destination.storage, destination.shape
+    machine, dtype = storage.machine, storage.dtype
+    check_engine(engine, machine, "memset", ("sub",))
+    bits = scalar_bits(value, dtype)
+    if destination.windowed:
+        check_destination(destination, destination, dtype, "memset")
+        _check_window_fill(machine.geometry, shape, dtype)
+    machine.use(storage.lease)
+    plan, as_signed_word = _fill_plan(shape), bits - (bits >> 63 << 64)
+    execute.write(destination, [], plan, execute.Work(scalars=(as_signed_word,)))
+    machine.trace.record("memset", "sub", "DM -> DM", byte_size(dtype, plan.cells), user_site())

@@ -1,0 +1,169 @@
+"""A matrix product on a ring of chips.
+
+Chip `p` keeps its own rows of A. The columns of B are cut into one block for each chip, and the
+blocks travel round the ring, so that after `chips` steps every chip has met them all.
+
+Axes: `P` is the chip and `R` the block of columns. `Mb`, `Ms` and `Mt` are a chip's passes, slices
+and the rows in a slice; likewise for `N` and `K`.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import accel_emu as ae
+from accel_emu.workloads.tiling import Tiling, choose
+
+_NATIVE = (ae.bf16, ae.f8e4m3, ae.f8e5m2, ae.i8, ae.i4)
+
+
+def _is_integer(array: NDArray[Any]) -> bool:
+    return array.dtype.kind in "biu" or array.dtype == ae.i4
+
+
+def operand_dtype(a: NDArray[Any], b: NDArray[Any]) -> np.dtype[Any]:
+    """The type in which the chips multiply these arrays: theirs if they can, else i8 or bf16."""
+    for name, array in (("A", a), ("B", b)):
+        if array.dtype.kind == "c" or not np.can_cast(array.dtype, np.longdouble, "same_kind"):
+            raise ae.ArgumentError(f"{name} holds {array.dtype}, not real numbers")
+    if a.dtype == b.dtype and a.dtype in _NATIVE:
+        return a.dtype
+    if not (_is_integer(a) and _is_integer(b)):
+        return ae.bf16
+    for name, array in (("A", a), ("B", b)):
+        if array.dtype != ae.i4 and array.size and not -128 <= array.min() <= array.max() <= 127:
+            raise ae.ArgumentError(
+                f"{name} holds integers from {array.min()} to {array.max()}, but the chip "
+                "multiplies i8, -128 to 127; convert it to a float type to have it rounded to bf16"
+            )
+    return ae.i8
+
+
+def matmul(ctx: ae.Context, a: Any, b: Any) -> NDArray[Any]:
+    """`a @ b` on all of the context's chips, as a NumPy array of f32, or of i32 for integers.
+
+    Floats are rounded to bf16, unless both operands have the same f8 type.
+    """
+    if not isinstance(ctx, ae.Context):
+        raise ae.ArgumentError(f"matmul takes an ae.Context first, not a {type(ctx).__name__}")
+    a, b = ae.as_numpy(a), ae.as_numpy(b)
+    if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
+        raise ae.ArgumentError(
+            f"matmul takes matrices of shapes (M, K) and (K, N), not {a.shape} and {b.shape}"
+        )
+    dtype = operand_dtype(a, b)
+    (m, k), n = a.shape, b.shape[1]
+    if 0 in (m, n, k):
+        return np.zeros((m, n), _result_dtype(dtype))
+    # Columns fill whole lanes on every chip, so a narrow B pads less as the left operand.
+    if n < min(m, ctx.spec.lanes * ctx.chips):
+        return np.ascontiguousarray(_multiply(ctx, b.T, a.T, dtype).T)
+    return np.ascontiguousarray(_multiply(ctx, a, b, dtype))
+
+
+def _result_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return ae.i32 if dtype in (ae.i8, ae.i4) else ae.f32
+
+
+def _multiply(
+    ctx: ae.Context, a: NDArray[Any], b: NDArray[Any], dtype: np.dtype[Any]
+) -> NDArray[Any]:
+    (m, k), n, chips = a.shape, b.shape[1], ctx.chips
+    bits = 4 if dtype == ae.i4 else 8 * dtype.itemsize
+    tiling = choose(ctx.spec, -(-m // chips), -(-n // chips), k, bits)
+    cuts = zip("MNK", (tiling.m, tiling.n, tiling.k), strict=True)
+    sizes = {name + part: size for name, cut in cuts for part, size in zip("bst", cut, strict=True)}
+    axes = ae.axes(P=chips, R=chips, **sizes)
+
+    # The result comes first, so that a product that is too large is refused before any upload.
+    columns = "R, Nb, Ns, Nt"
+    c = ae.HbmTensor.new(
+        ctx, _result_dtype(dtype), chip="P", element=axes(f"Mb, Ms, Mt, {columns}")
+    )
+    a_hbm = _upload(ctx, a, dtype, axes("P, Mb, Ms, Mt, Kb, Kt"), "Mb, Kb, Ms, Mt, Kt")
+    b_hbm = _upload(ctx, b.T, dtype, axes("P, Nb, Ns, Nt, Kb, Kt"), "Nb, Kb, Ns, Nt, Kt")
+    kernel = _Kernel(ctx, tiling, ctx.spec.flit_bytes * 8 // bits)
+
+    for step in range(chips):
+        for row, column in np.ndindex(tiling.m.blocks, tiling.n.blocks):
+            a_rows = a_hbm.view().tile(row, index="Mb")
+            sums = kernel.block(a_rows, b_hbm.view().tile(column, index="Nb"))
+            out = c.view_mut().tile(row, index="Mb").tile(column, index="Nb")
+            for chip in range(chips):
+                slot = out.chip_tile(chip).tile((chip + step) % chips, index="R")
+                sums.view().chip_tile(chip).to_hbm_view(ctx.tdma, slot)
+        if step + 1 < chips:
+            b_hbm = ctx.tdma.hbm_chip_shuffle(b_hbm, [*range(1, chips), 0])
+
+    del a_hbm, b_hbm, a_rows, sums  # their memory serves the download
+    padded = c.to_host(ctx.pdma, element=f"P, Mb, Ms, Mt, {columns}").numpy()
+    return padded.reshape(chips * tiling.m.size, -1)[:m, :n]
+
+
+def _upload(
+    ctx: ae.Context, matrix: NDArray[Any], dtype: np.dtype[Any], host: ae.Mapping, element: str
+) -> ae.HbmTensor:
+    """Spreads a matrix's rows over the chips. Padding would be undefined, so zeros fill it out."""
+    shape = math.prod(host.shape[:-2]), math.prod(host.shape[-2:])
+    if matrix.shape != shape or matrix.dtype != dtype:
+        padded = np.zeros(shape, dtype, "F" if matrix.flags.f_contiguous else "C")
+        with np.errstate(all="ignore"):
+            padded[: matrix.shape[0], : matrix.shape[1]] = matrix
+        matrix = padded
+    return ae.HostTensor(matrix.reshape(host.shape), host).to_hbm(
+        ctx.pdma, chip="P", element=element
+    )
+
+
+class _Kernel:
+    """Multiplies a block of A's rows by a block of B's columns, on every chip at once."""
+
+    def __init__(self, ctx: ae.Context, tiling: Tiling, flit: int) -> None:
+        self.ctx, self.flit, self.depth = ctx, flit, tiling.k.blocks
+        # Slices form a grid of rows by columns, and the rows go on into the next cluster.
+        clusters = ctx.spec.clusters
+        rows = -(-tiling.m.slices // clusters)
+        padded = f"Ms # {rows * clusters}"
+        self.cluster = f"{padded} / {rows}"
+        self.slice = f"[{padded} % {rows}, Ns] # {tiling.slices}"
+
+    def block(self, a_rows: ae.HbmTensorView, b_columns: ae.HbmTensorView) -> ae.DmTensor:
+        sums = self._pass(a_rows.tile(0, index="Kb"), b_columns.tile(0, index="Kb"), None)
+        for part in range(1, self.depth):
+            sums = self._pass(a_rows.tile(part, index="Kb"), b_columns.tile(part, index="Kb"), sums)
+        return sums
+
+    def _load(self, tile: ae.HbmTensorView, element: str) -> ae.DmTensorView:
+        dm = tile.to_dm(self.ctx.tdma, cluster=self.cluster, slice=self.slice, element=element)
+        return dm.view()
+
+    def _pass(
+        self, a_tile: ae.HbmTensorView, b_tile: ae.HbmTensorView, earlier: ae.DmTensor | None
+    ) -> ae.DmTensor:
+        ctx, lanes, packet = self.ctx, self.ctx.spec.lanes, 2 * self.flit
+        if earlier is not None:
+            carried = ctx.sub.begin(earlier.view()).fetch(time="Mt", packet="Nt").collect().to_vrf()
+        weights = (
+            ctx.sub.begin(self._load(b_tile, "Nt, Kt"))
+            .fetch(time=f"Nt % {lanes}, Nt / {lanes}", packet="Kt")
+            .collect()
+            .to_trf(lane=f"Nt % {lanes}")
+        )
+        sums = (
+            ctx.main.begin(self._load(a_tile, "Mt, Kt"))
+            .fetch(time="Mt", packet="Kt")
+            .collect()
+            .contract_outer(
+                weights, time=f"Mt, Kt / {packet}, Nt / {lanes}", packet=f"Kt % {packet}"
+            )
+            .contract_packet(packet="1")
+            .contract_time(time=f"Mt, Nt / {lanes}")
+            .contract_lane(ae.LaneMode.INTERLEAVED)
+        )
+        if earlier is not None:
+            add = ae.ClipBinaryOpI32.ADD_FXP if sums.dtype == ae.i32 else ae.ClipBinaryOpF32.ADD
+            tagged = sums.vector_init().vector_intra_slice_tag(ae.TagMode.ZERO)
+            sums = tagged.vector_clip(add, carried).vector_final()
+        return sums.commit_trim().commit(element="Mt, Nt")

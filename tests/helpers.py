@@ -1,0 +1,71 @@
+"""Shorthand for the tests."""
+
+import inspect
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+import accel_emu as ae
+
+from oracle import bits, random_bits
+
+ALL_DTYPES = [
+    ae.i4, ae.i8, ae.u8, ae.i16, ae.i32, ae.f4e2m1, ae.f8e4m3, ae.f8e5m2, ae.bf16, ae.f32,
+    ae.f16, ae.u16, ae.u32, ae.i64, ae.u64, ae.f64,
+]  # fmt: skip
+ONE_SLICE = {"cluster": "1 # 2", "slice": "1 # 256"}
+
+
+def upload(ctx, array, mapping, chip="1", element=None):
+    return ae.HostTensor(array, mapping).to_hbm(ctx.pdma, chip=chip, element=element or mapping)
+
+
+def filled(ctx, mapping, dtype=ae.i32, seed=0, **levels):
+    """An array of random bits, and its upload."""
+    array = random_bits(mapping.shape, dtype, seed)
+    return array, upload(ctx, array, mapping, **levels)
+
+
+def in_one_slice(ctx, array, mapping, element=None):
+    return upload(ctx, array, mapping).to_dm(ctx.tdma, **ONE_SLICE, element=element or mapping)
+
+
+def download(ctx, tensor, element):
+    if isinstance(tensor, ae.DmTensor | ae.DmTensorView):
+        tensor = tensor.to_hbm(ctx.tdma, element=in_chip(tensor, element))
+    return tensor.to_host(ctx.pdma, element=element).numpy()
+
+
+def in_chip(tensor, element):
+    return (
+        element if tensor.chip.size == 1 else f"{tensor.cluster}, {tensor.slice}, {tensor.element}"
+    )
+
+
+def host(array):
+    """A NumPy array from `.array`, on any back end."""
+    return array if isinstance(array, np.ndarray) else array.get()
+
+
+def assert_same_bits(actual, expected):
+    assert actual.dtype == expected.dtype
+    np.testing.assert_array_equal(bits(actual), bits(expected), strict=True)
+
+
+def line():
+    return inspect.currentframe().f_back.f_lineno
+
+
+@contextmanager
+def refused(error, match, ctx=None):
+    """The block raises an error that names the line that raised it, and records no event."""
+    files = {inspect.currentframe().f_back.f_back.f_code.co_filename, __file__}
+    events = ctx and list(ctx.trace)
+    with pytest.raises(error, match=match) as caught:
+        yield caught
+    site = caught.value.site
+    assert site.file in files
+    assert site.line in [entry.lineno + 1 for entry in caught.traceback]
+    assert str(caught.value).startswith(f"{site.file}:{site.line}: ")
+    assert events == (ctx and list(ctx.trace))

@@ -1,0 +1,87 @@
+"""What holds of the CUDA back end alone. None of it needs a GPU."""
+
+import itertools
+import sys
+
+import numpy as np
+import pytest
+
+import accel_emu as ae
+from accel_emu.backend import generic
+from accel_emu.backend.cuda import arguments, nvrtc
+from accel_emu.ir import cuda, numerics
+from accel_emu.ir.program import Program, Step
+from accel_emu.layout.dtypes import BITS
+
+from conftest import twin_backend
+from helpers import download, filled, upload
+
+WORDS = (8, 16, 32, 64, 128)
+HAND_WRITTEN = {
+    "strided_copy": [{"BITS": bits} for bits in WORDS],
+    "transpose": [{"BITS": bits, "PACK": 1} for bits in WORDS]
+    + [{"BITS": 32, "PACK": pack} for pack in (2, 4)],
+    "check_rows": [{}],
+    "move_rows": [{"BITS": bits, "SCATTER": way} for bits in (4, *WORDS) for way in (0, 1)],
+}
+PROGRAMS = [
+    *(Program((BITS[b], BITS[a]), (Step(cast),)) for (a, b), cast in numerics.CASTS.items()),
+    *(Program(bits) for bits in [(4,), (16,), (64,), (4, 4), (4, 8), (8, 4)]),
+    Program((32, 32, 32), (Step(numerics.add_f32, source=1), Step(numerics.add_i32, scalar=0))),
+]
+
+
+def sources(name):
+    if name in HAND_WRITTEN:
+        variants = itertools.product(HAND_WRITTEN[name], (0, 1))
+        return [nvrtc.instantiate(name, **constants, WIDE=wide) for constants, wide in variants]
+    variants = [
+        generic.Variant(program, 2, lanes, (True,) * len(program.bits), counter, on_gpu=True)
+        for program in PROGRAMS
+        for lanes, counter in ((1, 64), (8, 32))
+    ]
+    return [cuda.emit(generic.build(variant)) for variant in variants]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the dev extra has NVRTC on Linux only")
+@pytest.mark.parametrize("architecture", [75, 80, 90])
+@pytest.mark.parametrize("name", [*HAND_WRITTEN, "emitted"])
+def test_nvrtc_compiles(name, architecture):
+    for source in sources(name):
+        assert nvrtc.compile(source, architecture).startswith(b"\x7fELF")
+
+
+def test_every_kernel_file_is_compiled():
+    assert {path.stem for path in nvrtc.KERNELS.glob("*.cu")} == set(HAND_WRITTEN)
+
+
+@pytest.mark.parametrize("divisor", [1, 2, 3, 7, 641, 65535, 65537, 2**30 + 1, 2**31 - 1])
+def test_division_by_multiplication(divisor):
+    _, multiplier, shift = arguments.divisor(divisor)
+    assert multiplier < 2**32
+    for n in (0, divisor - 1, divisor, 2**31 - 1, (2**31 - 1) // divisor * divisor - 1):
+        assert ((n * multiplier >> 32) + n) % 2**32 >> shift == n // divisor
+
+
+def test_a_shuffle_is_one_launch_and_no_operation_waits():
+    ctx, m = ae.Context(4, backend=twin_backend()), ae.axes(P=4, C=2, S=64, E=16, T=9)
+    device = ctx.backend.device
+    _, hbm = filled(ctx, m("P, C, S, E"), chip="P", element="C, S, E")
+    _, table = filled(ctx, m("P, T, E"), chip="P", element="T, E")
+    index = upload(ctx, np.zeros((4, 64), np.int32), m("P, S"), "P", "S").to_hbm(ctx.tdma)
+    dm, waits = hbm.to_dm(ctx.tdma, cluster="C", slice="S", element="E"), device.waits
+    for shuffle, tensor, pattern in [
+        (ctx.tdma.hbm_chip_shuffle, hbm, [1, 2, 3, 0]),
+        (ctx.tdma.hbm_cluster_shuffle, hbm, [1, 0]),
+        (ctx.tdma.dm_chip_shuffle, dm, [3, 3, 0, 1]),
+        (ctx.tdma.dm_cluster_shuffle, dm, [1, 0]),
+    ]:
+        before = device.launches
+        shuffle(tensor, pattern)
+        assert device.launches == before + 1
+    rows = table.dma_gather_scaled(index, cluster="1", slice="S", element="E")
+    rows.dma_scatter(index, table)
+    stream = ctx.main.begin(dm).fetch(time="1", packet="E").collect()
+    stream.cast(ae.i8).commit_trim().commit()
+    assert device.waits == waits
+    assert download(ctx, table, "P, T, E").shape == (4, 9, 16)

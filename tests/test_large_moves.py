@@ -1,0 +1,83 @@
+"""The tuned kernels, on shapes that end in partial tiles and blocks."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+import accel_emu as ae
+from accel_emu.backend.cpu import backend as cpu
+from accel_emu.backend.cpu import blocked
+from accel_emu.backend.cuda import arguments
+
+from helpers import assert_same_bits, download, upload
+from oracle import random_bits
+
+
+def assert_permutes(ctx, shape, order, dtype, pad=0):
+    names = [f"D{index}" for index in range(len(shape))]
+    m, values = ae.axes(**dict(zip(names, shape))), random_bits(shape, dtype)
+    permuted = ", ".join(names[index] for index in order)
+    padded = f"{permuted} # {shape[order[-1]] + pad}"
+    moved = upload(ctx, values, m(", ".join(names))).to_hbm(ctx.tdma, element=padded)
+    assert_same_bits(download(ctx, moved, permuted), values.transpose(order))
+
+
+@settings(max_examples=120)
+@given(st.data())
+def test_specialised_kernels(backend, data):
+    sizes = st.sampled_from([2, 3, 4, 5, 8, 16, 17, 32, 36, 64, 70, 128, 257, 600, 1100])
+    shape = data.draw(st.lists(sizes, min_size=2, max_size=5))
+    dtype = data.draw(st.sampled_from([ae.i4, ae.u8, ae.i16, ae.f32, ae.f64]))
+    pad = data.draw(st.sampled_from([0, 0, 2, 6]))
+    assume(math.prod(shape) <= 700_000 and (dtype != ae.i4 or not any(n % 2 for n in shape)))
+    order = data.draw(st.permutations(range(len(shape))))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cpu, "SPECIALISE_FROM", 64)
+        patch.setattr(blocked, "STREAM_FROM", 1 << 18)
+        assert_permutes(ae.Context(backend=backend), shape, order, dtype, pad)
+
+
+@pytest.mark.parametrize(
+    ("shape", "order", "dtype"),
+    [
+        ((3001, 2903), (1, 0), ae.u8),
+        ((1028, 4100), (1, 0), ae.bf16),
+        ((41, 3, 150, 122), (0, 2, 3, 1), ae.f32),
+        ((90, 70, 3001), (1, 0, 2), ae.u8),
+        ((2,) * 12, tuple(reversed(range(12))), ae.i16),
+        ((2, 3) * 5 + (2,), (9, 7, 5, 3, 1, 10, 8, 6, 4, 2, 0), ae.u8),
+    ],
+    ids=str,
+)
+def test_large_and_deep_moves(ctx, shape, order, dtype):
+    assert_permutes(ctx, shape, order, dtype)
+
+
+def test_kernels_with_64_bit_offsets(ctx, monkeypatch):
+    monkeypatch.setattr(arguments, "WIDE_FROM", 0)
+    assert_permutes(ctx, (3, 44, 52), (0, 2, 1), ae.u8)
+    assert_permutes(ctx, (7, 5, 13), (1, 0, 2), ae.f32)
+
+
+def test_offsets_past_4_gib(ctx):
+    """Only a few pages of the tensor are touched."""
+    m, values = ae.axes(A=40, B=2**27), random_bits((40, 48), ae.u8)
+    big = ae.HbmTensor.new(ctx, ae.u8, element=m("A, B"))
+    window = {"start": 2**27 - 100, "index": "B", "length": 48}
+    small = upload(ctx, values, m("A, B = 48"), element="B = 48, A")
+    small.to_hbm_view(ctx.tdma, big.view_mut().tile(**window))
+    assert_same_bits(download(ctx, big.view().tile(**window), "A, B = 48"), values)
+
+    unchecked = ae.Context(backend=ctx.backend, check=False)
+    table = ae.HbmTensor.new(unchecked, ae.u8, element=m("A, B")).view_mut().tile(**window)
+    levels = {"cluster": "1", "slice": "A # 64"}
+    index = upload(unchecked, np.arange(39, -1, -1, np.int32), m("A"))
+    index = index.to_dm(unchecked.tdma, **levels, element="1 # 2")
+    rows = upload(unchecked, values, m("A, B = 48")).to_dm(
+        unchecked.tdma, **levels, element="B = 48"
+    )
+    rows.dma_scatter_unscaled(index, table)
+    assert_same_bits(download(unchecked, table, "A, B = 48"), values[::-1])

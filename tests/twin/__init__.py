@@ -1,0 +1,106 @@
+"""The host twin: a `Device` that builds the CUDA back end's own source with the host compiler.
+
+It runs the kernels' logic and their launch code. It proves nothing of PTX, concurrency or speed.
+A misaligned access or one past the end of a buffer kills the process.
+"""
+
+import ctypes
+import mmap
+import os
+import subprocess
+import tempfile
+import threading
+from pathlib import Path
+
+import numpy as np
+
+from accel_emu.backend.base import Buffer
+from accel_emu.backend.cache import cached
+from accel_emu.backend.cuda import nvrtc
+from accel_emu.backend.cuda.device import THREADS
+
+RUNTIME = Path(__file__).with_name("runtime.h")
+FLAGS = [
+    "-std=c++17", "-O1", "-shared", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing",
+    "-fsanitize=alignment,shift,signed-integer-overflow,integer-divide-by-zero,bounds",
+    "-fsanitize-undefined-trap-on-error", "-w",
+]  # fmt: skip
+LIBC = ctypes.CDLL(None)
+
+
+def build(source):
+    text = f'#include "{RUNTIME}"\n{source}\nTWIN_ENTRY\n'
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, "kernel.so")
+
+        def compile_it():
+            command = [os.environ.get("CXX", "c++"), *FLAGS, f"-I{nvrtc.KERNELS}", "-xc++", "-"]
+            subprocess.run([*command, "-o", library], input=text.encode(), check=True)
+            return library.read_bytes()
+
+        key = f"twin {FLAGS} {RUNTIME.read_text()} {nvrtc.kernel_files()} {source}"
+        library.write_bytes(cached(key, compile_it))
+        return ctypes.CDLL(str(library))
+
+
+class Twin:
+    description = "host twin"
+
+    def __init__(self, architecture=90):
+        self.architecture = architecture
+        self.sources = []
+        self.launches = self.waits = 0
+        self._lock = threading.Lock()
+
+    def allocate(self, nbytes):
+        padded = nbytes + -nbytes % 16
+        usable = padded + -padded % mmap.PAGESIZE
+        pages = np.frombuffer(mmap.mmap(-1, usable + mmap.PAGESIZE, mmap.MAP_PRIVATE), np.uint8)
+        guard = ctypes.c_void_p(pages.ctypes.data + usable)
+        assert LIBC.mprotect(guard, mmap.PAGESIZE, 0) == 0
+        memory = pages[usable - padded : usable]
+        memory[: 1 << 24] = 0xFF  # NaN in every float type
+        return Buffer(memory, memory.ctypes.data, nbytes)
+
+    def upload(self, buffer, data):
+        buffer.memory[: data.size] = data
+
+    def download(self, buffer):
+        self.waits += 1
+        return buffer.memory[: buffer.nbytes].copy()
+
+    def expose(self, buffer, dtype, shape):
+        return np.ndarray(shape, dtype, buffer.memory)
+
+    def dlpack(self, array, **options):
+        return array.__dlpack__(**options)
+
+    def compile(self, source):
+        self.sources.append(source)
+        entry = build(source).launch
+        entry.restype = ctypes.c_long
+
+        def launch(x, y, argument):
+            assert 1 <= x < 2**31 and 1 <= y < 2**16 and len(argument) <= 4096  # CUDA's limits
+            with self._lock:
+                self.launches += 1
+                assert entry(x, y, THREADS, argument, ctypes.c_long(len(argument))) == len(argument)
+
+        return launch
+
+    def gemm(self, sizes, dtype, a, b, c):
+        batch, m, n, k = sizes
+
+        def matrices(matrix, rows, columns, dtype):
+            assert matrix.leading >= rows
+            shape, strides = (batch, rows, columns), (matrix.batch_stride, 1, matrix.leading)
+            cells = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))
+            memory = (ctypes.c_char * (cells * dtype.itemsize)).from_address(matrix.pointer)
+            return np.ndarray(shape, dtype, memory, 0, [s * dtype.itemsize for s in strides])
+
+        left, right = (matrices(x, k, w, dtype).astype("f4") for x, w in ((a, m), (b, n)))
+        with np.errstate(all="ignore"):
+            matrices(c, m, n, np.dtype("f4"))[...] = left.swapaxes(1, 2) @ right
+
+    def synchronize(self):
+        self.waits += 1

@@ -21,15 +21,16 @@ def compare(benchmark):
 
         benchmark.group = group
         benchmark.pedantic(finished, rounds=ROUNDS, iterations=repeats, warmup_rounds=1)
-        mine = best(ours, repeats)
-        times = {name: best(work, repeats) for name, work in peers.items()}
-        copy_time = copy and best(copy, repeats)
-        benchmark.extra_info.update(ours=mine, copy=copy_time, **times)
-        REPORT.rows.append(Row(group, case, mine, times, copy_time, target))
+        times = best({"ours": ours, **({"copy": copy} if copy else {}), **peers}, repeats)
+        benchmark.extra_info.update(times)
+        REPORT.rows.append(
+            Row(group, case, times.pop("ours"), times.pop("copy", None), times, target)
+        )
 
     return compare
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter):
     terminalreporter.section("ratios")
     for line in REPORT.lines():

@@ -9,7 +9,8 @@ import accel_emu as ae
 
 BACKEND = ae.Context().backend
 ON_GPU = BACKEND.name == "cuda"
-ROUNDS = 7
+ROUNDS = 9
+SLOW = 0.15  # seconds; a slower contender gets two rounds
 
 
 def seconds(work, repeats=1):
@@ -30,13 +31,15 @@ def seconds(work, repeats=1):
     return (time.perf_counter() - started) / repeats
 
 
-def best(work, repeats=1):
-    """The best of several warm rounds. A slow contender gets fewer."""
-    work()
-    times = [seconds(work, repeats) for _ in range(2)]
-    if min(times) * repeats < 0.15:
-        times += [seconds(work, repeats) for _ in range(ROUNDS - 2)]
-    return min(times)
+def best(contenders, repeats=1):
+    """Each one's best time. They take turns, so that a noisy spell hits them all."""
+    times = {name: [] for name in contenders}
+    for number in range(ROUNDS):
+        for name, work in contenders.items():
+            if number < 2 or min(times[name]) * repeats < SLOW:
+                time.sleep(0.03)  # lets the threads of the one before stop spinning
+                times[name].append(min(seconds(work, repeats) for _ in range(2)))
+    return {name: min(each) for name, each in times.items()}
 
 
 def duration(value):
@@ -48,8 +51,8 @@ class Row:
     group: str
     case: str
     ours: float
-    peers: dict
     copy: float | None
+    peers: dict
     target: float | None  # the least ratio of the best peer's time to ours
 
     @property

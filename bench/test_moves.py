@@ -71,11 +71,19 @@ def test_shuffle(compare, name):
     compare("Shuffles, 128 MiB", name, lambda: shuffle(tensor, pattern), others, copy, target)
 
 
-def test_small_move(compare):
-    values = random_array("u4", (32, 32))
+@pytest.mark.parametrize("route", ["HBM to HBM", "HBM to DM", "DM to HBM", "DM to DM"])
+def test_small_move(compare, route):
+    ctx, values = ae.Context(), random_array("u4", (32, 32))
+    hbm = ae.HostTensor(values, ae.axes(A=32, B=32)("A, B")).to_hbm(ctx.pdma, element="A, B")
+    dm = hbm.to_dm(ctx.tdma, cluster="1", slice="A # 64", element="B")
+    move = {
+        "HBM to HBM": lambda: hbm.to_hbm(ctx.tdma, element="B, A"),
+        "HBM to DM": lambda: hbm.to_dm(ctx.tdma, cluster="1", slice="A # 64", element="B"),
+        "DM to HBM": lambda: dm.to_hbm(ctx.tdma, element="B, A"),
+        "DM to DM": lambda: dm.to_dm(ctx.tdma, slice="B / 8 # 64", element="A, B % 8"),
+    }[route]
     others = peers.compiled(lambda x: x.T, values)
-    move = relayout(values, (1, 0))
-    compare("A repeated move, checks on", "transpose of 4 KiB", move, others, None, 1, repeats=2000)
+    compare("A repeated move of 4 KiB, checks on", route, move, others, None, 1, repeats=2000)
 
 
 FIRST_CALL = """

@@ -22,7 +22,7 @@ def run(backend, builder, items, output, *inputs):
     buffers = [backend.from_host(array)[0] for array in (output, *inputs)]
     words = [buffer.pointer for buffer in buffers]
     if backend.name == "cpu":
-        jit.compile(builder.kernel)(struct.pack(f"{len(words)}q", *words), 0, items)
+        jit.compile(builder.kernel)(struct.pack(f"{2 + len(words)}q", 0, items, *words))
         return output
     argument = struct.pack(f"{1 + len(words)}q", items, *words)
     backend.device.compile(cuda.emit(builder.kernel))(1, 1, argument)

@@ -14,12 +14,15 @@ from accel_emu.layout.plan import Plan
 
 @dataclass(slots=True, weakref_slot=True, eq=False)
 class Buffer:
-    memory: Any  # the NumPy or CuPy array that keeps the bytes alive
+    memory: Any  # what keeps the bytes alive
     pointer: int
     nbytes: int
 
 
 Operand: TypeAlias = tuple[Buffer, int]  # and the cell that the plan's addresses count from
+
+# Takes the operands and the program's scalars. The destination, first, overlaps no source.
+Command: TypeAlias = Callable[[Sequence[Operand], Sequence[int]], None]
 
 
 class RowMove(NamedTuple):
@@ -70,10 +73,13 @@ class Backend(ABC):
         """The buffer itself as an array of the back end's library."""
 
     @abstractmethod
+    def command(self, plan: Plan, program: Program) -> Command:
+        """Prepares to run a program on each cell of a plan. Equal arguments share the result."""
+
     def map(
         self, plan: Plan, program: Program, operands: Sequence[Operand], scalars: Sequence[int] = ()
     ) -> None:
-        """Runs a program on each cell of a plan. The destination, first, overlaps no source."""
+        self.command(plan, program)(operands, scalars)
 
     @abstractmethod
     def move_rows(

@@ -2,11 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from accel_emu.backend.base import Operand
+from accel_emu.backend.base import Command, Operand
 from accel_emu.layout.nest import Loop, Nest
+from accel_emu.layout.plan import Plan
 
 _MOST_ALIGNMENT = 128
 
@@ -54,6 +55,23 @@ def alignment_of(operands: Sequence[Operand]) -> int:
     for _, origin in operands:
         combined |= origin
     return combined & -combined
+
+
+def command_of(plan: Plan, launches_of: Callable[[Batch], Iterable[Command]]) -> Command:
+    """Runs a plan's launches, which are made once for each alignment that the operands have."""
+    by_alignment: dict[int, list[Command]] = {}
+
+    def command(operands: Sequence[Operand], scalars: Sequence[int]) -> None:
+        alignment = alignment_of(operands)
+        if (launches := by_alignment.get(alignment)) is None:
+            found = (
+                each for batch in batches(plan.nests, alignment) for each in launches_of(batch)
+            )
+            launches = by_alignment[alignment] = list(found)
+        for launch in launches:
+            launch(operands, scalars)
+
+    return command
 
 
 def batches(nests: Iterable[Nest], alignment: int) -> list[Batch]:

@@ -11,13 +11,17 @@ from accel_emu.layout.nest import Loop
 
 
 class Frame:
-    """The parameters that every elementwise kernel starts with: pointers, origins and scalars."""
+    """The parameters that every elementwise kernel starts with.
+
+    They are a pointer and an origin for each operand, then the scalars.
+    """
 
     def __init__(self, program: Program, aligned: bool = False) -> None:
         self.builder = b = Builder()
         self.program = program
-        self.arrays = [Cells(b, b.pointer(), bits, aligned) for bits in program.bits]
-        self.origins = [b.scalar() for _ in program.bits]
+        operands = [(Cells(b, b.pointer(), bits, aligned), b.scalar()) for bits in program.bits]
+        self.arrays = [array for array, _ in operands]
+        self.origins = [origin for _, origin in operands]
         self.scalars = [b.scalar() for _ in range(program.scalars)]
 
     def add_start(self, number: Value) -> None:

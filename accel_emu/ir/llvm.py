@@ -1,4 +1,7 @@
-"""Emits a kernel as LLVM IR: `void run(i64* words, i64 first_item, i64 end_item)`."""
+"""Emits a kernel as LLVM IR: `void run(i64* words)`.
+
+The words are the first work item, the item to stop at, and then the parameters.
+"""
 
 import itertools
 import json
@@ -13,19 +16,19 @@ ENTRY = "run"
 
 def emit(kernel: Kernel) -> str:
     out = _Emitter()
-    for index, parameter in enumerate(kernel.parameters):
+    first, end = Register(I64, "first"), Register(I64, "end")
+    for index, parameter in enumerate([first, end, *kernel.parameters]):
         word = out.temporary(f"getelementptr i64, ptr %words, i64 {index}")
         kind = "ptr" if isinstance(parameter, Pointer) else "i64"
         out.line(f"%{parameter.name} = load {kind}, ptr {word}, align 1")
     for pointer, nbytes in kernel.locals.items():
         out.line(f"%{pointer.name} = alloca [{nbytes} x i8], align 64")
-    first, end = Register(I64, "first"), Register(I64, "end")
     out.statement(nodes.For(kernel.item, first, end, 1, kernel.body))
     if out.streams:
         out.line("fence seq_cst")  # streaming stores are otherwise unordered
     return "\n".join(
         [
-            f"define void @{ENTRY}(ptr %words, i64 %first, i64 %end) nounwind #0 {{",
+            f"define void @{ENTRY}(ptr %words) nounwind #0 {{",
             "entry:",
             *out.lines,
             "  ret void",

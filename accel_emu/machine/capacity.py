@@ -2,7 +2,8 @@
 
 import gc
 import threading
-from typing import NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from accel_emu.errors import CapacityError, Site
 from accel_emu.machine.shape import Shape
@@ -14,7 +15,8 @@ class Tenant(NamedTuple):
     shape: Shape
 
 
-_Tenants: TypeAlias = "tuple[Tenant, _Tenants] | None"  # a linked list, so that adding is O(1)
+_Tenant: TypeAlias = tuple[int, Site, Shape]  # a Tenant's fields, which are cheaper to make
+_Tenants: TypeAlias = "tuple[_Tenant, _Tenants] | None"  # a linked list, so that adding is O(1)
 
 
 class _Span:
@@ -23,8 +25,9 @@ class _Span:
     __slots__ = ("holders", "nbytes", "tenants", "time")
 
     def __init__(self, time: int) -> None:
-        self.time, self.nbytes, self.holders = time, 0, 0
+        self.time, self.nbytes = time, 0
         self.tenants: _Tenants = None
+        self.holders = 0  # the living tensors that were last used here
 
 
 class Lease:
@@ -32,7 +35,7 @@ class Lease:
 
     __slots__ = ("last_use", "memory", "tenant")
 
-    def __init__(self, memory: "SliceMemory", tenant: Tenant) -> None:
+    def __init__(self, memory: "SliceMemory", tenant: _Tenant) -> None:
         self.memory, self.tenant = memory, tenant
         self.last_use: _Span | None = None
 
@@ -54,44 +57,55 @@ class SliceMemory:
         self._compact_at = 16
         self._lock = threading.Lock()
 
-    def check(self, leases: list[Lease]) -> list[tuple[_Span, int, _Tenants]]:
-        """What using these tensors together, now, would make of each span."""
-        changes: list[tuple[_Span, int, _Tenants]] = []
-        for span in self._since(leases):
-            nbytes, tenants = span.nbytes, span.tenants
+    def use(self, leases: Sequence[Lease], only_check: bool = False) -> None:
+        """Notes that one operation needs these distinct tensors at once, if they fit."""
+        latest = self._spans[-1]
+        if len(leases) == 1 and leases[0].last_use is latest:
+            return
+        with self._lock:
+            latest = self._spans[-1]
+            nbytes, tenants, stale = 0, None, []
             for lease in leases:
-                if lease.last_use.time < span.time if lease.last_use else not changes:
-                    nbytes, tenants = nbytes + lease.tenant.nbytes, (lease.tenant, tenants)
+                nbytes += lease.tenant[0]
+                tenants = lease.tenant, tenants
+                if lease.last_use and lease.last_use is not latest:
+                    stale.append((lease.last_use.time, lease.tenant))
+            if nbytes > self.capacity:
+                raise self._overflow(nbytes, tenants)
+            if stale:
+                for span, *fullest in self._extended(stale):
+                    if not only_check:
+                        span.nbytes, span.tenants = fullest
+            if only_check:
+                return
+            for lease in leases:
+                if lease.last_use:
+                    lease.last_use.holders -= 1
+            if latest.holders:
+                latest = _Span(latest.time + 1)
+                self._spans.append(latest)
+            if nbytes > latest.nbytes:
+                latest.nbytes, latest.tenants = nbytes, tenants
+            for lease in leases:
+                lease.last_use = latest
+                latest.holders += 1
+            if len(self._spans) > self._compact_at:
+                self._compact()
+
+    def _extended(self, stale: list[tuple[int, _Tenant]]) -> list[tuple[_Span, Any, Any]]:
+        """Each span's bytes and tenants, once tensors last used at these times stay through it."""
+        earliest, changes = min([time for time, _ in stale]), []
+        for span in reversed(self._spans):
+            if span.time <= earliest:
+                break
+            nbytes, tenants = span.nbytes, span.tenants
+            for time, tenant in stale:
+                if time < span.time:
+                    nbytes, tenants = nbytes + tenant[0], (tenant, tenants)
             if nbytes > self.capacity:
                 raise self._overflow(nbytes, tenants)
             changes.append((span, nbytes, tenants))
         return changes
-
-    def _since(self, leases: list[Lease]) -> list[_Span]:
-        """A span for the present, then those since the earliest last use, latest first."""
-        with self._lock:
-            spans = [_Span(self._spans[-1].time + 1)]
-            times = [lease.last_use.time for lease in leases if lease.last_use]
-            earliest = min(times, default=spans[0].time)
-            for span in reversed(self._spans):
-                if span.time <= earliest:
-                    break
-                spans.append(span)
-            return spans
-
-    def use(self, leases: list[Lease], changes: list[tuple[_Span, int, _Tenants]]) -> None:
-        with self._lock:
-            for span, nbytes, tenants in changes:
-                span.nbytes, span.tenants = nbytes, tenants
-            now = changes[0][0]
-            for lease in leases:
-                if lease.last_use:
-                    lease.last_use.holders -= 1
-                lease.last_use = now
-            now.holders = len(leases)
-            self._spans.append(now)
-            if len(self._spans) > self._compact_at:
-                self._compact()
 
     def _compact(self) -> None:
         """Joins each span in which no living tensor was last used to the span after it."""
@@ -106,7 +120,7 @@ class SliceMemory:
         tenants = []
         while linked:
             tenant, linked = linked
-            tenants.append(tenant)
+            tenants.append(Tenant(*tenant))
         tenants.sort(key=lambda tenant: (-tenant.nbytes, tenant.site))
         lines = [f"  {t.nbytes:,} bytes made at {t.site}: {t.shape}" for t in tenants[:10]]
         lines += [f"  and {len(tenants) - 10} smaller ones"] * (len(tenants) > 10)

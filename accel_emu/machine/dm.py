@@ -8,7 +8,7 @@ from accel_emu.layout.dtypes import as_dtype
 from accel_emu.layout.mapping import spell
 from accel_emu.machine import execute, hbm, indexed, shuffles, transfers, windows
 from accel_emu.machine.machine import Engine, Machine
-from accel_emu.machine.shape import Memory, derive
+from accel_emu.machine.shape import DM, HBM, Memory, derive
 from accel_emu.machine.tensor import (
     Exportable,
     InSlices,
@@ -25,7 +25,7 @@ class InDm(InSlices):
     """All that reads DM, which tensors and views can do alike."""
 
     __slots__ = ()
-    memory = Memory.DM
+    memory = DM
 
     def view(self) -> "DmTensorView":
         """A read-only view."""
@@ -40,7 +40,7 @@ class InDm(InSlices):
     def to_hbm(self, dma: Engine, *, chip: Text = None, element: Text = None) -> "hbm.HbmTensor":
         """Stores, on `ctx.tdma`. A store cannot broadcast along an axis."""
         return hbm.HbmTensor(
-            transfers.move(self._ref, dma, "to_hbm", Memory.HBM, spell(chip), spell(element))
+            transfers.move(self._ref, dma, "to_hbm", HBM, spell(chip), spell(element))
         )
 
     def to_dm(
@@ -53,24 +53,24 @@ class InDm(InSlices):
         element: Text = None,
     ) -> "DmTensor":
         """Copies into a new layout, on `ctx.tdma`. Chip, cluster and slice keep their sizes."""
-        levels = map(spell, (chip, cluster, slice, element))
-        return DmTensor(transfers.move(self._ref, dma, "to_dm", Memory.DM, *levels))
+        levels = spell(chip), spell(cluster), spell(slice), spell(element)
+        return DmTensor(transfers.move(self._ref, dma, "to_dm", DM, *levels))
 
     def to_dm_pcopy(self, sub: Engine, *, slice: Text = None, element: Text = None) -> "DmTensor":
         """Copies into a new layout, on `ctx.sub`."""
         levels = None, None, spell(slice), spell(element)
-        return DmTensor(transfers.move(self._ref, sub, "to_dm_pcopy", Memory.DM, *levels))
+        return DmTensor(transfers.move(self._ref, sub, "to_dm_pcopy", DM, *levels))
 
     def to_hbm_view(self, dma: Engine, dst: "hbm.HbmTensorViewMut") -> None:
-        self._into("to_hbm_view", dma, dst, Memory.HBM)
+        self._into("to_hbm_view", dma, dst, HBM)
 
     def to_dm_view(self, dma: Engine, dst: "DmTensorViewMut") -> None:
         """Copies into a view. If the two overlap, all is read before anything is written."""
-        self._into("to_dm_view", dma, dst, Memory.DM)
+        self._into("to_dm_view", dma, dst, DM)
 
     def to_dm_view_pcopy(self, sub: Engine, dst: "DmTensorViewMut") -> None:
         """As `to_dm_view`, on `ctx.sub`, with no broadcast."""
-        self._into("to_dm_view_pcopy", sub, dst, Memory.DM)
+        self._into("to_dm_view_pcopy", sub, dst, DM)
 
     def _into(self, name: str, engine: Engine, dst: OnDevice, memory: Memory) -> None:
         transfers.move_into(self._ref, engine, name, destination(dst, memory, name))
@@ -88,17 +88,17 @@ class InDm(InSlices):
 
         `key` is the part of this tensor that the index runs over, by default all of the index.
         """
-        self._scatter("dma_scatter", index, Memory.HBM, output, key)
+        self._scatter("dma_scatter", index, HBM, output, key)
 
     def dma_scatter_unscaled(self, index: "InDm", output: "hbm.InHbm", *, key: Text = None) -> None:
         """As `dma_scatter`, with row numbers from an i32 tensor in DM."""
-        self._scatter("dma_scatter_unscaled", index, Memory.DM, output, key)
+        self._scatter("dma_scatter_unscaled", index, DM, output, key)
 
     def _scatter(
         self, name: str, index: OnDevice, memory: Memory, output: OnDevice, key: Text
     ) -> None:
         indices = operand(index, memory, f"the index of {name}")
-        indexed.scatter(self._ref, indices, destination(output, Memory.HBM, name), name, spell(key))
+        indexed.scatter(self._ref, indices, destination(output, HBM, name), name, spell(key))
 
 
 class DmTensor(InDm, Exportable):
@@ -118,7 +118,7 @@ class DmTensor(InDm, Exportable):
         element: Text = None,
     ) -> Self:
         """A tensor whose cells are undefined until they are written. `chip` defaults to `1`."""
-        shape = derive(None, Memory.DM, *map(spell, (chip, cluster, slice, element)))
+        shape = derive(None, DM, *map(spell, (chip, cluster, slice, element)))
         return cls(execute.new(machine_of(ctx), shape, as_dtype(dtype), user_site()))
 
     def view_mut(self) -> "DmTensorViewMut":
@@ -137,7 +137,7 @@ class _DmView(InDm, Tiled):
 
     def memset(self, value: Any, sub: Engine) -> None:
         """Fills every live cell of a mutable view, on `ctx.sub`."""
-        transfers.memset(destination(self, Memory.DM, "memset"), value, sub)
+        transfers.memset(destination(self, DM, "memset"), value, sub)
 
     def slice_tile(
         self, start: int, *, index: Text = None, length: int = 1, slice: Text = None

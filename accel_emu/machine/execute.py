@@ -4,22 +4,22 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from accel_emu.backend.base import Operand
+from accel_emu.backend.base import Backend, Command, Operand
 from accel_emu.errors import Site
 from accel_emu.ir.program import Program, Step
 from accel_emu.layout import placement as placements
 from accel_emu.layout import regions
 from accel_emu.layout.digits import Digit, Group, is_solid
-from accel_emu.layout.dtypes import BITS, DType
+from accel_emu.layout.dtypes import BITS, DType, byte_size
 from accel_emu.layout.expression import Padding
 from accel_emu.layout.placement import Placement, address
 from accel_emu.layout.plan import Plan, live_boxes
 from accel_emu.layout.regions import Box
 from accel_emu.machine import holes, rules
-from accel_emu.machine.capacity import Lease, Tenant
+from accel_emu.machine.capacity import Lease
 from accel_emu.machine.holes import Holes
 from accel_emu.machine.machine import Machine
-from accel_emu.machine.shape import Memory, Shape
+from accel_emu.machine.shape import HBM, Shape
 from accel_emu.machine.storage import Ref, Storage
 
 
@@ -33,31 +33,30 @@ class Work(NamedTuple):
 COPY = Work()
 
 
-def reserve(machine: Machine, shape: Shape, dtype: DType, site: Site) -> Lease | int:
-    """Room for a new tensor: its bytes of HBM, or a lease for `Machine.use`."""
+def reserve(machine: Machine, shape: Shape, dtype: DType) -> int:
+    """The bytes that a new tensor takes, if it may exist and, in HBM, fits."""
     nbytes = rules.footprint(machine.geometry, shape, dtype)
-    if shape.memory is Memory.HBM:
+    if shape.memory is HBM:
         machine.hbm.check(nbytes)
-        return nbytes
-    return Lease(machine.memories[shape.memory], Tenant(nbytes, site, shape))
+    return nbytes
 
 
-def settle(storage: Storage, room: Lease | int, *used: Lease | None) -> Ref:
-    """Puts a new tensor into its room, beside the on-chip tensors that it was made from."""
-    machine = storage.machine
-    if isinstance(room, int):
-        if any(used):
-            machine.use(*used)
-        storage.hbm_bytes = room
-        machine.hbm.used += room
+def settle(storage: Storage, nbytes: int, source: Lease | None = None) -> Ref:
+    """Gives a new HBM or DM tensor its room, beside the DM tensor that it was made from."""
+    machine, shape = storage.machine, storage.shape
+    if shape.memory is HBM:
+        if source:
+            source.memory.use((source,))
+        storage.hbm_bytes = nbytes
+        machine.hbm.used += nbytes
     else:
-        machine.use(room, *used)
-        storage.lease = room
-    return Ref(storage, storage.shape)
+        storage.lease = lease = Lease(machine.dm, (nbytes, storage.site, shape))
+        machine.dm.use((lease, source) if source else (lease,))
+    return tuple.__new__(Ref, (storage, shape, 0, False, None))  # twice as fast as Ref(...)
 
 
 def new(machine: Machine, shape: Shape, dtype: DType, site: Site) -> Ref:
-    room = reserve(machine, shape, dtype, site)
+    room = reserve(machine, shape, dtype)
     storage = Storage.allocate(machine, dtype, shape, site, placements.private(shape.digits))
     if machine.check:
         cause = f"the {shape.memory.label} tensor made at {site}, where nothing wrote to it"
@@ -67,9 +66,10 @@ def new(machine: Machine, shape: Shape, dtype: DType, site: Site) -> Ref:
 
 def addressed(plan: Plan, sources: Sequence[Ref]) -> tuple[Plan, list[Operand]]:
     """The plan with its sources' positions turned into addresses, and where those count from."""
-    operands = []
-    for column, (storage, _, start, _, _) in enumerate(sources, 1):
-        plan, offset = address(plan, column, storage.placement, start)
+    operands: list[Operand] = []
+    for source in sources:
+        storage = source.storage
+        plan, offset = address(plan, len(operands) + 1, storage.placement, source.start)
         operands.append((storage.buffer, storage.origin + offset))
     return plan, operands
 
@@ -82,19 +82,42 @@ def _carried_holes(plan: Plan, sources: Sequence[Ref]) -> Holes:
     return found
 
 
-@lru_cache(maxsize=8192)
-def _in_place(reads: Plan, shape: Shape) -> tuple[Placement, int] | None:
-    """A placement and origin that find every cell of the result in the source's buffer."""
-    if (modes := placements.fit(reads.nests, shape.digits)) is None:
-        return None
-    (first,) = (nest.offsets[1] for nest in reads.nests if nest.offsets[0] == 0)
-    return placements.placement(modes), first
+class Recipe:
+    """How to make new storage from a plan whose sources are already addresses."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        reads: Plan,
+        shape: Shape,
+        dtype: DType,
+        source_bits: tuple[int, ...],
+        steps: tuple[Step, ...],
+        may_borrow: bool,
+        placement: Placement | None,
+    ) -> None:
+        self.shape, self.dtype, self.command = shape, dtype, None
+        if may_borrow and not steps and (modes := placements.fit(reads.nests, shape.digits)):
+            self.placement = placements.placement(modes)
+            (self.origin,) = (nest.offsets[1] for nest in reads.nests if nest.offsets[0] == 0)
+            return
+        self.placement = placement or placements.compact(reads.nests, shape.digits)
+        self.nbytes = byte_size(dtype, self.placement.cells)
+        program = Program((BITS[dtype], *source_bits), steps)
+        self.command = backend.command(address(reads, 0, self.placement)[0], program)
+
+    def make(
+        self, first: Storage, operands: list[Operand], scalars: tuple[int, ...], site: Site
+    ) -> Storage:
+        if self.command is None:
+            return first.lend(self.shape, site, self.placement, operands[0][1] + self.origin)
+        machine = first.machine
+        buffer = machine.backend.allocate(self.nbytes)
+        self.command([(buffer, 0), *operands], scalars)
+        return Storage(machine, self.dtype, self.shape, site, buffer, self.placement)
 
 
-@lru_cache(maxsize=8192)
-def _compact(reads: Plan, shape: Shape) -> tuple[Placement, Plan]:
-    placement = placements.compact(reads.nests, shape.digits)
-    return placement, address(reads, 0, placement)[0]
+recipe = lru_cache(maxsize=8192)(Recipe)
 
 
 def produce(
@@ -104,25 +127,22 @@ def produce(
     dtype: DType,
     site: Site,
     work: Work = COPY,
-    *,
     may_borrow: bool = False,
     placement: Placement | None = None,
 ) -> Storage:
     """New storage that a plan fills. Unless a placement is given, replicas are stored once."""
-    first = sources[0].storage
-    reads, operands = addressed(plan, sources)
-    if may_borrow and not work.steps and not first.exported and (found := _in_place(reads, shape)):
-        result = first.lend(shape, site, found[0], operands[0][1] + found[1])
-    else:
-        if placement is None:
-            placement, reads = _compact(reads, shape)
-        else:
-            reads = address(reads, 0, placement)[0]
-        result = Storage.allocate(first.machine, dtype, shape, site, placement)
-        program = Program((BITS[dtype], *[ref.storage.bits for ref in sources]), work.steps)
-        first.machine.backend.map(reads, program, [(result.buffer, 0), *operands], work.scalars)
+    first, (reads, operands) = sources[0].storage, addressed(plan, sources)
+    bits, may_borrow = _bits(sources), may_borrow and not first.exported
+    how = recipe(
+        first.machine.backend, reads, shape, dtype, bits, work.steps, may_borrow, placement
+    )
+    result = how.make(first, operands, work.scalars, site)
     result.holes = _carried_holes(plan, sources)
     return result
+
+
+def _bits(sources: Sequence[Ref]) -> tuple[int, ...]:
+    return tuple([BITS[source.storage.dtype] for source in sources])
 
 
 def write(destination: Ref, sources: Sequence[Ref], plan: Plan, work: Work = COPY) -> None:
@@ -131,7 +151,7 @@ def write(destination: Ref, sources: Sequence[Ref], plan: Plan, work: Work = COP
     storage.make_writable()
     reads, operands = addressed(plan, sources)
     reads, offset = address(reads, 0, storage.placement, destination.start)
-    bits = (storage.bits, *[ref.storage.bits for ref in sources])
+    bits = _bits([destination, *sources])
     operands.insert(0, (storage.buffer, storage.origin + offset))
     storage.machine.backend.map(reads, Program(bits, work.steps), operands, work.scalars)
     if storage.machine.check:

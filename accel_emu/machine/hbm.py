@@ -8,7 +8,7 @@ from accel_emu.layout.dtypes import as_dtype
 from accel_emu.layout.mapping import spell
 from accel_emu.machine import dm, execute, host, indexed, shuffles, transfers, windows
 from accel_emu.machine.machine import Engine, Machine
-from accel_emu.machine.shape import Memory, derive
+from accel_emu.machine.shape import DM, HBM, Memory, derive
 from accel_emu.machine.tensor import (
     Exportable,
     OnDevice,
@@ -24,7 +24,7 @@ class InHbm(OnDevice):
     """All that reads HBM, which tensors and views can do alike."""
 
     __slots__ = ()
-    memory = Memory.HBM
+    memory = HBM
 
     def view(self) -> "HbmTensorView":
         """A read-only view."""
@@ -42,9 +42,7 @@ class InHbm(OnDevice):
 
     def to_hbm(self, dma: Engine, *, chip: Text = None, element: Text = None) -> "HbmTensor":
         """Copies into a new layout, on either DMA engine."""
-        return HbmTensor(
-            transfers.move(self._ref, dma, "to_hbm", Memory.HBM, spell(chip), spell(element))
-        )
+        return HbmTensor(transfers.move(self._ref, dma, "to_hbm", HBM, spell(chip), spell(element)))
 
     def to_dm(
         self,
@@ -57,16 +55,16 @@ class InHbm(OnDevice):
     ) -> "dm.DmTensor":
         """Loads, on `ctx.tdma`. Parts of axes that the source lacks are broadcast."""
         levels = spell(chip), spell(cluster), spell(slice), spell(element)
-        return dm.DmTensor(transfers.move(self._ref, dma, "to_dm", Memory.DM, *levels))
+        return dm.DmTensor(transfers.move(self._ref, dma, "to_dm", DM, *levels))
 
     def to_hbm_view(self, dma: Engine, dst: "HbmTensorViewMut") -> None:
         """Copies into a view. If the two overlap, all is read before anything is written."""
         name = "to_hbm_view"
-        transfers.move_into(self._ref, dma, name, destination(dst, Memory.HBM, name))
+        transfers.move_into(self._ref, dma, name, destination(dst, HBM, name))
 
     def to_dm_view(self, dma: Engine, dst: "dm.DmTensorViewMut") -> None:
         name = "to_dm_view"
-        transfers.move_into(self._ref, dma, name, destination(dst, Memory.DM, name))
+        transfers.move_into(self._ref, dma, name, destination(dst, DM, name))
 
     def hbm_chip_shuffle(self, dma: Engine, pattern: Iterable[int]) -> "HbmTensor":
         """Chip `i` of the result holds what chip `pattern[i]` holds here."""
@@ -80,13 +78,13 @@ class InHbm(OnDevice):
         self, index: "InHbm", *, cluster: Text = None, slice: Text = None, element: Text = None
     ) -> "dm.DmTensor":
         """Loads the rows at the byte offsets that an i32 tensor in HBM holds."""
-        return self._gather("dma_gather_scaled", index, Memory.HBM, cluster, slice, element)
+        return self._gather("dma_gather_scaled", index, HBM, cluster, slice, element)
 
     def dma_gather_unscaled(
         self, index: "dm.InDm", *, cluster: Text = None, slice: Text = None, element: Text = None
     ) -> "dm.DmTensor":
         """Loads the rows whose numbers an i32 tensor in DM holds."""
-        return self._gather("dma_gather_unscaled", index, Memory.DM, cluster, slice, element)
+        return self._gather("dma_gather_unscaled", index, DM, cluster, slice, element)
 
     def _gather(self, name: str, index: OnDevice, memory: Memory, *levels: Text) -> "dm.DmTensor":
         indices = operand(index, memory, f"the index of {name}")
@@ -101,7 +99,7 @@ class HbmTensor(InHbm, Exportable):
     @classmethod
     def new(cls, ctx: Machine, dtype: Any, *, chip: Text = None, element: Text = None) -> Self:
         """A tensor whose cells are undefined until they are written. `chip` defaults to `1`."""
-        shape = derive(None, Memory.HBM, spell(chip), spell(element))
+        shape = derive(None, HBM, spell(chip), spell(element))
         return cls(execute.new(machine_of(ctx), shape, as_dtype(dtype), user_site()))
 
     def view_mut(self) -> "HbmTensorViewMut":

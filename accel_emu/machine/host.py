@@ -137,7 +137,7 @@ class HostTensor:
         buffer, strides = machine.backend.from_host(self._array)
         where = _strided(self._array.shape, strides)
         storage = Storage(machine, self.dtype, self._shape, user_site(), buffer, where)
-        storage.bits, storage.holes = 8 * self.dtype.itemsize, self._holes if machine.check else ()
+        storage.holes = self._holes if machine.check else ()
         source = Ref(storage, self._shape)
         return HbmTensor(transfers.move(source, dma, "to_hbm", Memory.HBM, *levels))
 

@@ -158,7 +158,7 @@ def gather(table: Ref, index: Ref, operation: str, *levels: Spelling | None) -> 
         machine.geometry, table.shape, index.shape, dtype, levels, operation
     )
     rows = _Rows(planned, table, index, False, operation, site)
-    room = execute.reserve(machine, shape, dtype, site)
+    room = execute.reserve(machine, shape, dtype)
     placement = _gathered_placement(rows.in_table()[0], shape)
     result = Storage.allocate(machine, dtype, shape, site, placement)
     if table.storage.holes:
@@ -186,10 +186,11 @@ def scatter(source: Ref, index: Ref, table: Ref, operation: str, key: Spelling |
         index = Ref(held, index.shape)
     rows = _Rows(planned, table, index, True, operation, site)
     moved = rows.on_host() if table.storage.holes or source.storage.holes else None
-    charge = machine.check_use(source.storage.lease, index.storage.lease)
+    leases = source.storage.lease, index.storage.lease
+    machine.use(*leases, only_check=True)
     table.storage.make_writable()
     rows.run(source)
-    charge()
+    machine.use(*leases)
     if moved:
         written, state = tuple(regions.boxes(moved.nests, 0)), table.storage.holes
         size = table.storage.shape.size

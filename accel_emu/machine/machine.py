@@ -1,7 +1,6 @@
 """The state that all engines of one context share."""
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 from accel_emu.backend.base import Backend
@@ -44,27 +43,21 @@ class Machine:
         self.hbm = Hbm(spec.hbm_bytes)
         sizes = {Memory.DM: spec.dm_bytes, Memory.TRF: spec.trf_bytes, Memory.VRF: spec.vrf_bytes}
         self.memories = {memory: SliceMemory(memory.label, n) for memory, n in sizes.items()}
+        self.dm = self.memories[Memory.DM]
 
     def synchronize(self) -> None:
         """Waits for all queued work."""
         self.backend.synchronize()
 
-    def check_use(self, *leases: Lease | None) -> Callable[[], None]:
-        """Checks that these on-chip tensors fit at once. The result records that they were used."""
+    def use(self, *leases: Lease | None, only_check: bool = False) -> None:
+        """Notes that one operation needs these on-chip tensors at once, if they all fit."""
         by_memory: dict[SliceMemory, list[Lease]] = {}
         for lease in leases:
             if lease and lease not in (mine := by_memory.setdefault(lease.memory, [])):
                 mine.append(lease)
-        checked = [(memory, mine, memory.check(mine)) for memory, mine in by_memory.items()]
-
-        def record() -> None:
-            for memory, mine, changes in checked:
-                memory.use(mine, changes)
-
-        return record
-
-    def use(self, *leases: Lease | None) -> None:
-        self.check_use(*leases)()
+        for dry_run in (True,) if only_check else (True, False):
+            for memory, mine in by_memory.items():
+                memory.use(mine, dry_run)
 
     def check_owns(self, other: "Machine", what: str) -> None:
         if other is not self:

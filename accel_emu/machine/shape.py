@@ -39,6 +39,9 @@ class Memory(enum.Enum):
     __hash__ = object.__hash__  # Enum's own is written in Python, and this is a hot cache key
 
 
+HBM, DM = Memory.HBM, Memory.DM  # a look-up on an enum is slow enough to show in a small move
+
+
 class Shape:
     """Shapes are interned, so caches key on their identity."""
 

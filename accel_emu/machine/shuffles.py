@@ -60,7 +60,7 @@ def _placement(reads: Plan, shape: Shape) -> Placement:
 def _run(source: Ref, parts: _Parts, shape: Shape, engine: Engine, operation: str) -> Ref:
     storage, site = source.storage, user_site()
     machine, dtype = storage.machine, storage.dtype
-    room = execute.reserve(machine, shape, dtype, site)
+    room = execute.reserve(machine, shape, dtype)
     # Replicas within a part stay replicas; the parts themselves may now differ.
     placement = _placement(execute.addressed(parts.numbered, [source])[0], shape)
     result = execute.produce([source], parts.plan, shape, dtype, site, placement=placement)

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 from typing import NamedTuple
-from weakref import WeakSet
+from weakref import ref
 
 from accel_emu.backend.base import Buffer
 from accel_emu.errors import Site
@@ -14,7 +14,7 @@ from accel_emu.layout.placement import Placement, address
 from accel_emu.layout.plan import Plan
 from accel_emu.machine import holes
 from accel_emu.machine.capacity import Lease
-from accel_emu.machine.holes import Holes, Origin
+from accel_emu.machine.holes import Holes, Origin, State
 from accel_emu.machine.machine import Machine
 from accel_emu.machine.shape import Shape
 
@@ -26,11 +26,15 @@ class Storage:
     written, so no program can tell.
     """
 
-    __slots__ = (
-        "__weakref__", "bits", "borrowed", "borrowers", "buffer", "dtype", "exported",
-        "has_padding", "hbm_bytes", "holes", "is_reshaped", "lease", "machine", "origin",
-        "placement", "shape", "site",
-    )  # fmt: skip
+    origin = 0  # the cell of the buffer at which position 0 lies
+    holes: State = ()
+    hbm_bytes = 0
+    lease: Lease | None = None
+    borrowers: "set[ref[Storage]] | None" = None  # shared by all who use the buffer
+    borrowed = False
+    exported = False  # the user holds the array, and may write to it at any time
+    has_padding = False  # whether padding is stored, and tracked among the holes
+    is_reshaped = False  # so one view's padding may be another's live cells
 
     def __init__(
         self,
@@ -41,18 +45,12 @@ class Storage:
         buffer: Buffer,
         placement: Placement,
     ) -> None:
-        self.hbm_bytes = 0
-        self.machine, self.dtype, self.shape, self.site = machine, dtype, shape, site
-        self.buffer, self.placement = buffer, placement
-        self.bits = BITS[dtype]  # of a cell in the buffer; the host gives 4-bit values a byte each
-        self.origin = 0  # the cell of the buffer at which position 0 lies
-        self.holes: holes.State = ()
-        self.lease: Lease | None = None
-        self.borrowers: WeakSet[Storage] | None = None  # shared by all who use the buffer
-        self.borrowed = False
-        self.exported = False  # the user holds the array, and may write to it at any time
-        self.has_padding = False  # whether padding is stored, and tracked among the holes
-        self.is_reshaped = False  # so one view's padding may be another's live cells
+        self.machine = machine
+        self.dtype = dtype
+        self.shape = shape
+        self.site = site
+        self.buffer = buffer
+        self.placement = placement
 
     def __del__(self) -> None:
         self.machine.hbm.used -= self.hbm_bytes
@@ -67,8 +65,8 @@ class Storage:
     def lend(self, shape: Shape, site: Site, placement: Placement, origin: int) -> "Storage":
         borrower = Storage(self.machine, self.dtype, shape, site, self.buffer, placement)
         if self.borrowers is None:
-            self.borrowers = WeakSet()
-        self.borrowers.add(borrower)
+            self.borrowers = set()
+        self.borrowers.add(ref(borrower, self.borrowers.discard))
         borrower.origin, borrower.borrowers, borrower.borrowed = origin, self.borrowers, True
         return borrower
 
@@ -85,14 +83,15 @@ class Storage:
         """Moves into a buffer of its own."""
         self.buffer = self.copy_to(target, self.dtype)
         if self.borrowers:
-            self.borrowers.discard(self)
+            self.borrowers.discard(ref(self))
         self.placement, self.origin, self.borrowers, self.borrowed = target, 0, None, False
 
     def make_writable(self) -> None:
         if self.borrowed or self.placement.has_replicas:
             self.rearrange(placements.private(self.shape.digits))
-        for borrower in list(self.borrowers or ()):
-            borrower.rearrange(_compacted(borrower.shape, borrower.placement))
+        for weak in list(self.borrowers or ()):
+            if borrower := weak():
+                borrower.rearrange(_compacted(borrower.shape, borrower.placement))
 
     def store_padding(self) -> None:
         """Gives every position an address, since padding is about to be treated as live."""

@@ -3,13 +3,15 @@
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from accel_emu.backend.base import Backend
 from accel_emu.errors import HardwareRuleError, user_site
-from accel_emu.layout.dtypes import NAMES, DType, byte_size, scalar_bits
+from accel_emu.layout.dtypes import BITS, NAMES, DType, byte_size, scalar_bits
 from accel_emu.layout.mapping import Spelling
+from accel_emu.layout.placement import Placement, address
 from accel_emu.layout.plan import Plan
 from accel_emu.machine import execute, rules
 from accel_emu.machine.machine import Engine, Geometry, check_engine
-from accel_emu.machine.shape import Memory, Shape, derive, plan_between
+from accel_emu.machine.shape import HBM, Memory, Shape, derive, plan_between
 from accel_emu.machine.storage import Ref
 
 _ENGINES = {
@@ -73,19 +75,45 @@ def prepare(
     return _between(geometry, source, destination, dtype, operation)
 
 
+@lru_cache(maxsize=8192)
+def _prepare_move(
+    backend: Backend,
+    geometry: Geometry,
+    source: Shape,
+    where: Placement,
+    start: int,
+    is_exported: bool,
+    dtype: DType,
+    operation: str,
+    memory: Memory,
+    levels: tuple[Spelling | None, ...],
+) -> tuple[Transfer, int, execute.Recipe, int]:
+    """All that a repeated move can reuse, behind one look-up."""
+    transfer = prepare(geometry, source, dtype, operation, memory, levels)
+    reads, offset = address(transfer.plan, 1, where, start)
+    # The host gives each 4-bit value a byte.
+    bits = 8 * dtype.itemsize if source.memory is Memory.HOST else BITS[dtype]
+    may_borrow = (source.memory, memory) == (Memory.HBM, Memory.DM) and not is_exported
+    recipe = execute.recipe(backend, reads, transfer.shape, dtype, (bits,), (), may_borrow, None)
+    return transfer, rules.footprint(geometry, transfer.shape, dtype), recipe, offset
+
+
 def move(
     source: Ref, engine: Engine, operation: str, memory: Memory, *levels: Spelling | None
 ) -> Ref:
-    storage = source.storage
-    machine, dtype = storage.machine, storage.dtype
-    shape, plan, engines, way, nbytes = prepare(
-        machine.geometry, source.shape, dtype, operation, memory, levels
-    )
+    storage, shape, start, _, _ = source
+    machine = storage.machine
+    (_, plan, engines, way, nbytes), room, recipe, offset = _prepare_move(
+        machine.backend, machine.geometry, shape, storage.placement, start, storage.exported,
+        storage.dtype, operation, memory, levels,
+    )  # fmt: skip
     check_engine(engine, machine, operation, engines)
+    if memory is HBM:
+        machine.hbm.check(room)
     site = user_site()
-    room = execute.reserve(machine, shape, dtype, site)
-    is_load = way == "HBM -> DM"
-    result = execute.produce([source], plan, shape, dtype, site, may_borrow=is_load)
+    result = recipe.make(storage, [(storage.buffer, storage.origin + offset)], (), site)
+    if storage.holes:
+        result.holes = source.holes(plan)
     ref = execute.settle(result, room, storage.lease)
     machine.trace.record(operation, engine.name, way, nbytes, site)
     return ref

@@ -9,7 +9,8 @@ from accel_emu.errors import HardwareRuleError, user_site
 from accel_emu.layout.dtypes import NAMES, DType, as_dtype, byte_size
 from accel_emu.layout.mapping import Mapping, read, spell
 from accel_emu.layout.plan import Plan
-from accel_emu.machine import execute, readback, transfers
+from accel_emu.machine import execute, readback, rules, transfers
+from accel_emu.machine.capacity import Lease
 from accel_emu.machine.dm import DmTensor, DmTensorViewMut
 from accel_emu.machine.machine import Engine, check_engine
 from accel_emu.machine.shape import Memory, Shape
@@ -219,8 +220,11 @@ class Stream:
         self._record(stage, Memory.DM, plan)
 
     def _store(self, stage: str, flow: Flow, shape: Shape, plan: Plan) -> Ref:
-        room = execute.reserve(flow.machine, shape, flow.dtype, user_site())
-        result = execute.settle(flow.computed(plan, shape).storage, room, *flow.leases)
+        machine, site = flow.machine, user_site()
+        nbytes = rules.footprint(machine.geometry, shape, flow.dtype)
+        result = flow.computed(plan, shape)
+        result.storage.lease = Lease(machine.memories[shape.memory], (nbytes, site, shape))
+        machine.use(result.storage.lease, *flow.leases)
         self._record(stage, shape.memory, plan)
         return result
 

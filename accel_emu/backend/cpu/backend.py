@@ -1,6 +1,5 @@
 """Runs commands on the CPU."""
 
-import ctypes
 import struct
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -9,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from accel_emu.backend import generic, rows
-from accel_emu.backend.base import Backend, Buffer, Gemm, Operand, RowMove
-from accel_emu.backend.batches import Batch, alignment_of, batches
+from accel_emu.backend.base import Backend, Buffer, Command, Gemm, Operand, RowMove
+from accel_emu.backend.batches import Batch, alignment_of, command_of
 from accel_emu.backend.cpu import blocked, gemm, jit, pool, workers
 from accel_emu.ir.program import Program
 from accel_emu.layout import dtypes
@@ -21,33 +20,50 @@ from accel_emu.layout.plan import Plan
 SPECIALISE_FROM = 1 << 18
 _BYTES_PER_THREAD = 1 << 19
 _BYTES_PER_TASK = 1 << 22
+_RANGE = struct.Struct("2q")
 
 
-class _Launch(NamedTuple):
+class _Kernel(NamedTuple):
     function: jit.Compiled
-    words: bytes  # the kernel's own arguments
-    word: int  # cells in one of the kernel's cells
+    words: list[int]  # its own arguments, after the frame's
+    word: int  # cells in one of its cells
     items: int  # for each start
     nbytes: int  # likewise
 
-    def run(
-        self, operands: Sequence[Operand], scalars: Sequence[int], table: int, starts: int
-    ) -> None:
-        frame = [buffer.pointer for buffer, _ in operands]
-        frame += [origin // self.word for _, origin in operands]
-        frame += scalars
-        arguments = struct.pack(f"{len(frame)}q{len(self.words)}sq", *frame, self.words, table)
-        items, nbytes = self.items * starts, self.nbytes * starts
-        if nbytes < 2 * _BYTES_PER_THREAD:
-            self.function(arguments, 0, items)
-            return
+
+def _in_threads(function: jit.Compiled, items: int, nbytes: int) -> jit.Compiled:
+    def run(words: bytes) -> None:
         threads = min(workers.available(), nbytes // _BYTES_PER_THREAD)
         tasks = min(items, max(4 * threads, nbytes // _BYTES_PER_TASK))
 
         def task(number: int) -> None:
-            self.function(arguments, items * number // tasks, items * (number + 1) // tasks)
+            first, end = items * number // tasks, items * (number + 1) // tasks
+            function(_RANGE.pack(first, end) + words[_RANGE.size :])
 
         workers.run(task, tasks, threads)
+
+    return run if nbytes >= 2 * _BYTES_PER_THREAD else function
+
+
+def _launch(kernel: _Kernel, program: Program, starts: Array) -> Command:
+    """`starts` has a row of offsets for each run of the kernel's loops."""
+    table = np.ascontiguousarray(starts, np.int64)
+    word, items = kernel.word, kernel.items * len(table)
+    function = _in_threads(kernel.function, items, kernel.nbytes * len(table))
+    own = struct.pack(f"{len(kernel.words) + 1}q", *kernel.words, table.ctypes.data)
+    pack = struct.Struct(f"{2 + 2 * len(program.bits) + program.scalars}q{len(own)}s").pack
+
+    def launch(operands: Sequence[Operand], scalars: Sequence[int], _: Array = table) -> None:
+        frame = [each for buffer, origin in operands for each in (buffer.pointer, origin)]
+        function(pack(0, items, *frame, *scalars, own))
+
+    def copy(operands: Sequence[Operand], scalars: Sequence[int], _: Array = table) -> None:
+        (out, out_at), (source, source_at) = operands
+        function(
+            pack(0, items, out.pointer, out_at // word, source.pointer, source_at // word, own)
+        )
+
+    return copy if program.is_copy else launch
 
 
 @lru_cache(maxsize=1024)
@@ -61,8 +77,8 @@ def _blocked(shape: blocked.Shape) -> tuple[jit.Compiled, int]:
     return jit.compile(kernel), items
 
 
-def _prepare(batch: Batch, program: Program, cells: int) -> tuple[_Launch, Batch]:
-    """The kernel for a batch that will run over `cells` cells, and the batch in its units."""
+def _kernel(batch: Batch, program: Program, cells: int) -> _Kernel:
+    """The kernel for a batch's loops, which will run over `cells` cells in all."""
     word, nbytes = 1, batch.cells // len(batch.starts) * max(program.bits) // 8
     total = cells * program.bits[0] // 8
     if program.is_copy:
@@ -70,17 +86,18 @@ def _prepare(batch: Batch, program: Program, cells: int) -> tuple[_Launch, Batch
         program = Program((program.bits[0] * word,) * 2)
     if cells // word >= SPECIALISE_FROM and (shape := blocked.describe(batch, program, total)):
         function, items = _blocked(shape)
-        return _Launch(function, b"", word, items, nbytes), batch
+        return _Kernel(function, [], word, items, nbytes)
     variant, words, items = generic.configure(batch, program, on_gpu=False)
-    packed = struct.pack(f"{len(words)}q", *words)
-    return _Launch(_generic(variant), packed, word, items, nbytes), batch
+    return _Kernel(_generic(variant), words, word, items, nbytes)
 
 
 @lru_cache(maxsize=4096)
-def _launches(plan: Plan, program: Program, alignment: int) -> list[tuple[_Launch, int, Array]]:
-    prepared = (_prepare(each, program, each.cells) for each in batches(plan.nests, alignment))
-    tables = [(launch, np.array(batch.starts, np.int64)) for launch, batch in prepared]
-    return [(launch, table.ctypes.data, table) for launch, table in tables]
+def _command(plan: Plan, program: Program) -> Command:
+    def launches(batch: Batch) -> list[Command]:
+        kernel = _kernel(batch, program, batch.cells)
+        return [_launch(kernel, program, np.array(batch.starts) // kernel.word)]
+
+    return command_of(plan, launches)
 
 
 class CpuBackend(Backend):
@@ -91,25 +108,20 @@ class CpuBackend(Backend):
         self.reason = f"{reason}; {jit.host().cpu} CPU"
 
     def allocate(self, nbytes: int) -> Buffer:
-        memory: Any = pool.allocate(nbytes + -nbytes % 16)
-        return Buffer(memory, ctypes.addressof(ctypes.c_char.from_buffer(memory)), nbytes)
+        return Buffer(*pool.allocate(nbytes), nbytes)
 
     def from_host(self, array: Array) -> tuple[Buffer, tuple[int, ...]]:
         strides = tuple(stride // array.itemsize for stride in array.strides)
         return Buffer(array, array.ctypes.data, array.nbytes), strides
 
     def to_host(self, buffer: Buffer) -> Array:
-        memory: Array = buffer.memory
-        return memory[: buffer.nbytes]
+        return np.frombuffer(buffer.memory, np.uint8, buffer.nbytes)
 
     def expose(self, buffer: Buffer, dtype: DType, shape: tuple[int, ...]) -> Any:
         return np.ndarray(shape, dtype, buffer.memory)
 
-    def map(
-        self, plan: Plan, program: Program, operands: Sequence[Operand], scalars: Sequence[int] = ()
-    ) -> None:
-        for launch, pointer, table in _launches(plan, program, alignment_of(operands)):
-            launch.run(operands, scalars, pointer, len(table))
+    def command(self, plan: Plan, program: Program) -> Command:
+        return _command(plan, program)
 
     def move_rows(
         self, move: RowMove, operands: Sequence[Operand], fault: Callable[[int], Exception]
@@ -121,9 +133,9 @@ class CpuBackend(Backend):
                 # Every start is as well aligned as the OR of them all.
                 common = tuple(np.bitwise_or.reduce(starts).tolist())
                 batch = Batch(loops, (common,), alignment_of(ends))
-                launch, _ = _prepare(batch, Program((move.bits,) * 2), batch.cells * len(starts))
-                table = np.ascontiguousarray(starts // launch.word)
-                launch.run(ends, (), table.ctypes.data, len(table))
+                program = Program((move.bits,) * 2)
+                kernel = _kernel(batch, program, batch.cells * len(starts))
+                _launch(kernel, program, starts // kernel.word)(ends, ())
 
     def gemm(self, shape: Gemm, out: Buffer, left: Buffer, right: Buffer) -> None:
         batch, m, n, k, first, stop = shape

@@ -23,16 +23,26 @@ from accel_emu.layout.nest import Loop
 
 STREAM_FROM = 1 << 23  # bytes; a smaller result is better left in the cache
 _LINE = 64
-_LONG_RUN = 1024  # bytes that are worth moving without a local array
+_LONG_ROW, _LONG_WHOLE_ROW = 1024, 256  # bytes that are worth moving without a local array
 _RUN_PER_ITEM = 1 << 16
 _BLOCK_BYTES = 1 << 18
-_SOURCE_RUN, _DESTINATION_RUN = 1024, 1024
+_PREFETCH_BYTES = 8192
+# The runs that a block aims for, in the destination and in the source. Where both sides share
+# rows of a line or more, scattered writes cost less than scattered reads.
+_RUNS, _RUNS_WITH_ROWS = (1024, 1024), (512, 4096)
 
 
 class Shape(NamedTuple):
     program: Program
     loops: tuple[Loop, ...]
     streaming: bool
+    whole_lines: bool  # whether the innermost loop starts and ends on a line of the destination
+
+    @property
+    def shared_row(self) -> int:
+        """The bytes that the innermost loop writes, if it does not skip through the source."""
+        extent, strides = self.loops[-1]
+        return extent * self.program.bits[0] // 8 if strides[1:] in ((0,), (1,)) else 0
 
 
 def describe(batch: Batch, program: Program, nbytes: int) -> Shape | None:
@@ -41,15 +51,14 @@ def describe(batch: Batch, program: Program, nbytes: int) -> Shape | None:
         return None
     if any(bits == 4 and batch.run_alignment(c) % 2 for c, bits in enumerate(program.bits)):
         return None
-    return Shape(program, batch.loops, nbytes >= STREAM_FROM)
+    whole_lines = batch.run_alignment(0) * program.bits[0] % (8 * _LINE) == 0
+    return Shape(program, batch.loops, nbytes >= STREAM_FROM, whole_lines)
 
 
 def build(shape: Shape) -> tuple[Kernel, int]:
     """The kernel, and its number of work items for each start."""
-    program, inner = shape.program, shape.loops[-1]
-    long_rows = (
-        inner.strides[1:] in ((0,), (1,)) and inner.extent * program.bits[0] >= 8 * _LONG_RUN
-    )
+    program = shape.program
+    long_rows = shape.shared_row >= (_LONG_WHOLE_ROW if shape.whole_lines else _LONG_ROW)
     direct = len(program.bits) != 2 or 4 in program.bits or len(shape.loops) == 1 or long_rows
     frame = Frame(program)
     items = (_direct if direct else _staged)(frame, shape)
@@ -98,8 +107,9 @@ def _write_row(
     frame: Frame,
     start: Value,
     length: int,
-    streaming: bool,
     read: Callable[[Value, int], list[Value]],
+    streaming: bool,
+    whole_lines: bool = False,
 ) -> None:
     """Writes `length` consecutive cells. `read(at, lanes)` loads the sources of some of them."""
     b, program, out = frame.builder, frame.program, frame.arrays[0]
@@ -117,7 +127,10 @@ def _write_row(
         with b.otherwise(), b.loop(first, stop, least) as at:
             move(at, least)
 
-    if streaming and length >= 2 * line:
+    if whole_lines:
+        with b.loop(0, length, line) as at:
+            move(at, line, streaming)
+    elif streaming and length >= 2 * line:
         head = (0 - start) & line - 1  # pooled buffers start on a line
         tail = head + ((length - head) & -line)
         edge(0, head)
@@ -133,20 +146,21 @@ def _write_row(
 def _direct(frame: Frame, shape: Shape) -> int:
     *outer, inner = shape.loops
     run = _balanced(inner.extent, _RUN_PER_ITEM * 8 // max(shape.program.bits), 128)
+    outer.sort(key=lambda loop: -abs(loop.strides[-1]))  # reads gain more from order than writes
     items = _locate(frame, dict.fromkeys(outer, 1) | {inner: run})
 
     def read(at: Value, lanes: int) -> list[Value]:
         sources = zip(frame.arrays[1:], frame.origins[1:], inner.strides[1:], strict=True)
         return [array.gather(origin + at * step, lanes, step) for array, origin, step in sources]
 
-    _write_row(frame, frame.origins[0], run, shape.streaming, read)
+    _write_row(frame, frame.origins[0], run, read, shape.streaming, shape.whole_lines)
     return items
 
 
 def _block_extents(shape: Shape, tile: dict[Loop, int]) -> dict[Loop, int]:
     """How much of each loop a block holds: the longest runs on both sides that fit the cache."""
     size = shape.program.bits[1] // 8
-    runs = [_DESTINATION_RUN // size, _SOURCE_RUN // size]
+    runs = [run // size for run in (_RUNS_WITH_ROWS if shape.shared_row >= _LINE else _RUNS)]
     while True:
         blocks = {loop: tile.get(loop, 1) for loop in shape.loops}
         for column, wanted in enumerate(runs):
@@ -196,7 +210,7 @@ def _staged(frame: Frame, shape: Shape) -> int:
     rows.sort(key=lambda each: -each[0].strides[0])
     with _nested(b, [frame.origins[0], zero], rows) as (start, source):
         _write_row(
-            frame, start, length, shape.streaming, lambda at, n: [stage.load(source + at, n)]
+            frame, start, length, lambda at, n: [stage.load(source + at, n)], shape.streaming
         )
     return items
 
@@ -210,6 +224,3 @@ def _ahead(steps: Sequence[tuple[Loop, int]], bits: int) -> int:
             return needed * step * strides[1]
         covered *= -(-extent // step)
     return 0
-
-
-_PREFETCH_BYTES = 4096

@@ -15,9 +15,9 @@ from accel_emu.backend.cache import cached
 from accel_emu.ir import llvm
 from accel_emu.ir.nodes import Kernel
 
-# Takes the argument words and a range of work items. ctypes releases the GIL during the call.
-Compiled = Callable[[bytes, int, int], None]
-_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
+# Takes the argument words. ctypes releases the GIL during the call.
+Compiled = Callable[[bytes], None]
+_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 
 _lock = threading.Lock()
 _libraries = itertools.count()

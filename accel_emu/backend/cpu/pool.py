@@ -1,9 +1,11 @@
 """Host memory. Large blocks are reused, since faulting fresh pages in halves a copy's speed."""
 
 import contextlib
+import ctypes
 import os
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +15,9 @@ from accel_emu.layout.dtypes import Array
 _POOLED_FROM = 1 << 18
 _MOST_IDLE = 1 << 30
 _PAGE = 4096
+# ctypes tells a small array's address several times faster than NumPy does.
+_SMALL = [max(32, 1 << power) for power in range(15)]
+_SMALL_TYPES = [ctypes.c_char * size for size in _SMALL]
 
 _idle: list[Array] = []  # oldest first; list operations are atomic, so `__del__` needs no lock
 
@@ -48,23 +53,31 @@ class _Lease:
 
 
 def _take(nbytes: int) -> Array | None:
-    """An idle block that fits. Failing that, frees as much as a new block will take."""
+    """An idle block that fits. Failing that, frees the oldest to make room for a new one."""
     blocks = []
     with contextlib.suppress(IndexError):
         while True:
             blocks.append(_idle.pop())
     found = next((b for b in blocks if nbytes <= b.nbytes <= nbytes * 9 // 8), None)
     if found is None:
-        # Idle blocks up to the size of the new one may stay: a loop reuses several sizes.
+        # Some may stay, since a loop reuses several sizes.
         while sum(block.nbytes for block in blocks) > 4 * nbytes + (64 << 20):
             blocks.pop()
     _idle.extend(block for block in reversed(blocks) if block is not found)
     return found
 
 
-def allocate(nbytes: int) -> Array:
-    if nbytes < _POOLED_FROM:
-        return np.empty(nbytes, np.uint8)
+def allocate(nbytes: int) -> tuple[Any, int]:
+    """Memory with the buffer protocol, padded to 16 bytes, and its address."""
+    if nbytes <= _SMALL[-1]:
+        small = _SMALL_TYPES[(nbytes - 1).bit_length()]()
+        return small, ctypes.addressof(small)
+    nbytes += -nbytes % 16
+    memory = np.empty(nbytes, np.uint8) if nbytes < _POOLED_FROM else _lease(nbytes)
+    return memory, memory.ctypes.data
+
+
+def _lease(nbytes: int) -> Array:
     block = _take(nbytes + _PAGE)
     if block is None and nbytes <= capacity():
         with contextlib.suppress(MemoryError):

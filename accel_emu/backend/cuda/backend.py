@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from accel_emu.backend import generic, rows
-from accel_emu.backend.base import Backend, Buffer, Gemm, Operand, RowMove
-from accel_emu.backend.batches import Batch, alignment_of, batches
+from accel_emu.backend.base import Backend, Buffer, Command, Gemm, Operand, RowMove
+from accel_emu.backend.batches import Batch, alignment_of, command_of
 from accel_emu.backend.cuda import copies, row_moves
 from accel_emu.backend.cuda.arguments import pack
 from accel_emu.backend.cuda.device import THREADS, Device, Launcher, Matrix
@@ -24,8 +24,6 @@ from accel_emu.layout.plan import Plan
 
 _MOST_BLOCKS = 1 << 20
 _MOST_UNCHECKED = 4096  # gathers and scatters whose verdict the host has yet to read
-
-Launch = Callable[[Sequence[Operand], Sequence[int]], None]
 
 
 @dataclass(frozen=True)
@@ -47,9 +45,10 @@ class _ProgramLaunch:
     words: list[int]
 
     def __call__(self, operands: Sequence[Operand], scalars: Sequence[int]) -> None:
-        pointers = [buffer.pointer for buffer, _ in operands]
-        origins = [origin + start for (_, origin), start in zip(operands, self.start, strict=True)]
-        argument = pack([self.items, *pointers, *origins, *scalars, *self.words])
+        frame = [self.items]
+        for (buffer, origin), start in zip(operands, self.start, strict=True):
+            frame += buffer.pointer, origin + start
+        argument = pack([*frame, *scalars, *self.words])
         self.launcher(min(_MOST_BLOCKS, -(-self.items // THREADS)), 1, argument)
 
 
@@ -71,7 +70,7 @@ class CudaBackend(Backend):
         # Every operand type is exact in bf16, which tensor cores multiply from sm_80 on.
         self.gemm_dtype = dtypes.bf16 if device.architecture >= 80 else dtypes.f32
         self._compile = lru_cache(maxsize=None)(device.compile)
-        self._launches = lru_cache(maxsize=4096)(self._plan_launches)
+        self._commands = lru_cache(maxsize=4096)(self._command)
         self._mirrors = Mirrors()
         self._operations = itertools.count(1)
         self._unchecked: dict[int, Callable[[int], Exception]] = {}
@@ -111,14 +110,7 @@ class CudaBackend(Backend):
     def dlpack(self, array: Any, **options: Any) -> Any:
         return self.device.dlpack(array, **options)
 
-    def _plan_launches(self, plan: Plan, program: Program, alignment: int) -> list[Launch]:
-        return [
-            launch
-            for batch in batches(plan.nests, alignment)
-            for launch in self._launches_of(batch, program)
-        ]
-
-    def _launches_of(self, batch: Batch, program: Program) -> Sequence[Launch]:
+    def _launches_of(self, batch: Batch, program: Program) -> Sequence[Command]:
         bits = program.bits[0]
         if program.is_copy:
             in_words, word = batch.in_words(128 // bits)
@@ -129,12 +121,17 @@ class CudaBackend(Backend):
         launcher = self._compile(_generic_source(variant))
         return [_ProgramLaunch(launcher, items, start, words) for start in batch.starts]
 
-    def map(
-        self, plan: Plan, program: Program, operands: Sequence[Operand], scalars: Sequence[int] = ()
-    ) -> None:
-        for launch in self._launches(plan, program, alignment_of(operands)):
+    def _command(self, plan: Plan, program: Program) -> Command:
+        launch = command_of(plan, lambda batch: self._launches_of(batch, program))
+
+        def command(operands: Sequence[Operand], scalars: Sequence[int]) -> None:
             launch(operands, scalars)
-        self._mirrors.written(plan, operands)
+            self._mirrors.written(plan, operands)
+
+        return command
+
+    def command(self, plan: Plan, program: Program) -> Command:
+        return self._commands(plan, program)
 
     def move_rows(
         self, move: RowMove, operands: Sequence[Operand], fault: Callable[[int], Exception]

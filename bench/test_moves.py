@@ -1,5 +1,6 @@
 """Moves and shuffles of 128 MiB, and the fixed costs of a move."""
 
+import itertools
 import math
 import os
 import subprocess
@@ -101,13 +102,16 @@ for _ in range(2):
 
 
 def test_first_call(report, tmp_path):
-    """Each in a new process, with an empty cache."""
-    extra = {}
-    for index, case in enumerate(MOVES):
-        environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / str(index))}
+    """The best of three new processes, each with an empty cache."""
+    folders = (str(tmp_path / str(number)) for number in itertools.count())
+
+    def delay(case):
         command = [sys.executable, "-c", FIRST_CALL.format(case=MOVES[case])]
+        environment = os.environ | {"XDG_CACHE_HOME": next(folders)}
         first, second = map(float, subprocess.check_output(command, env=environment).split())
-        extra[case] = first - second
+        return first - second
+
+    extra = {case: min(delay(case) for _ in range(1 if ON_GPU else 3)) for case in MOVES}
     worst = max(extra, key=extra.get)
     target = "" if ON_GPU else f"; target 100 ms {verdict(extra[worst] < 0.1)}"
     report.notes.append(

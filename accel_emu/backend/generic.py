@@ -9,6 +9,8 @@ from accel_emu.ir.nodes import I64, Kernel, Type
 from accel_emu.ir.program import Cells, Program
 from accel_emu.layout.nest import Loop
 
+_MOST_CELLS_PER_ITEM = 1 << 14
+
 
 class Frame:
     """The parameters that every elementwise kernel starts with.
@@ -44,7 +46,7 @@ class Variant(NamedTuple):
 
 
 def build(variant: Variant) -> Kernel:
-    """On a GPU a work item is one vector. On a CPU it is a run of them, from a table of starts."""
+    """On a GPU a work item is one vector. On a CPU it is rows of them, from a table of starts."""
     frame = Frame(variant.program, aligned=variant.on_gpu)
     b, lanes = frame.builder, variant.lanes
     lane_strides = [b.scalar() for _ in frame.arrays]
@@ -66,10 +68,12 @@ def build(variant: Variant) -> Kernel:
     if variant.on_gpu:
         move(frame.origins)
     else:
-        run = b.scalar()
+        run, rows, row_strides = b.scalar(), b.scalar(), [b.scalar() for _ in frame.arrays]
         frame.add_start(rest)
-        with b.loop(0, run, lanes) as at:
-            move([o + at * s for o, s in zip(frame.origins, lane_strides, strict=True)])
+        with b.loop(0, rows) as row:
+            starts = [o + row * s for o, s in zip(frame.origins, row_strides, strict=True)]
+            with b.loop(0, run, lanes) as at:
+                move([o + at * s for o, s in zip(starts, lane_strides, strict=True)])
     return b.kernel
 
 
@@ -80,16 +84,19 @@ def configure(batch: Batch, program: Program, on_gpu: bool) -> tuple[Variant, li
     lanes = next(n for n in (8, 2, 1) if batch.run_alignment(0) % n == 0)
     whole = tuple(batch.run_alignment(column) % lanes == 0 for column in columns)
     loops = list(batch.loops[:-1])
+    rows = once = Loop(1, (0,) * len(columns))
     if on_gpu:
         loops.append(Loop(inner.extent // lanes, tuple(s * lanes for s in inner.strides)))
+    elif loops and loops[-1].extent * inner.extent <= _MOST_CELLS_PER_ITEM:
+        rows = loops.pop()
     items = math.prod(loop.extent for loop in loops)
     # Few ranks, so that few variants are ever compiled.
     rank = max(2, 1 << (len(loops) - 1).bit_length())
-    loops = [Loop(1, (0,) * len(columns))] * (rank - len(loops)) + loops
+    loops = [once] * (rank - len(loops)) + loops
     words = [*inner.strides]
     for extent, strides in reversed(loops):
         words += [extent, *strides]
     if not on_gpu:
-        words.append(inner.extent)
+        words += [inner.extent, rows.extent, *rows.strides]
     counter_bits = 32 if on_gpu and items < 2**32 else 64
     return Variant(program, rank, lanes, whole, counter_bits, on_gpu), words, items

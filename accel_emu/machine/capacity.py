@@ -64,32 +64,34 @@ class SliceMemory:
             return
         with self._lock:
             latest = self._spans[-1]
-            nbytes, tenants, stale = 0, None, []
+            tenants: _Tenants = None
+            nbytes, stale, others = 0, [], latest.holders
             for lease in leases:
                 nbytes += lease.tenant[0]
                 tenants = lease.tenant, tenants
-                if lease.last_use and lease.last_use is not latest:
+                if lease.last_use is latest:
+                    others -= 1
+                elif lease.last_use:
                     stale.append((lease.last_use.time, lease.tenant))
             if nbytes > self.capacity:
                 raise self._overflow(nbytes, tenants)
-            if stale:
-                for span, *fullest in self._extended(stale):
-                    if not only_check:
-                        span.nbytes, span.tenants = fullest
+            changes = self._extended(stale) if stale else ()
             if only_check:
                 return
-            for lease in leases:
-                if lease.last_use:
-                    lease.last_use.holders -= 1
-            if latest.holders:
+            for span, *fullest in changes:
+                span.nbytes, span.tenants = fullest
+            if others:  # otherwise no tensor needs the latest span kept apart from the present
                 latest = _Span(latest.time + 1)
                 self._spans.append(latest)
             if nbytes > latest.nbytes:
                 latest.nbytes, latest.tenants = nbytes, tenants
             for lease in leases:
-                lease.last_use = latest
-                latest.holders += 1
-            if len(self._spans) > self._compact_at:
+                if lease.last_use is not latest:
+                    if lease.last_use:
+                        lease.last_use.holders -= 1
+                    lease.last_use = latest
+                    latest.holders += 1
+            if others and len(self._spans) > self._compact_at:
                 self._compact()
 
     def _extended(self, stale: list[tuple[int, _Tenant]]) -> list[tuple[_Span, Any, Any]]:
@@ -153,3 +155,14 @@ class Hbm:
                 needed=self.used + nbytes,
                 capacity=self.capacity,
             )
+
+
+class HbmClaim:
+    __slots__ = ("hbm", "nbytes")
+
+    def __init__(self, hbm: Hbm, nbytes: int) -> None:
+        self.hbm, self.nbytes = hbm, nbytes
+        hbm.used += nbytes
+
+    def __del__(self) -> None:
+        self.hbm.used -= self.nbytes

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from accel_emu.backend.base import Backend, Command, Operand
+from accel_emu.backend.base import Backend, Operand
 from accel_emu.errors import Site
 from accel_emu.ir.program import Program, Step
 from accel_emu.layout import placement as placements
@@ -16,7 +16,7 @@ from accel_emu.layout.placement import Placement, address
 from accel_emu.layout.plan import Plan, live_boxes
 from accel_emu.layout.regions import Box
 from accel_emu.machine import holes, rules
-from accel_emu.machine.capacity import Lease
+from accel_emu.machine.capacity import HbmClaim, Lease
 from accel_emu.machine.holes import Holes
 from accel_emu.machine.machine import Machine
 from accel_emu.machine.shape import HBM, Shape
@@ -47,8 +47,7 @@ def settle(storage: Storage, nbytes: int, source: Lease | None = None) -> Ref:
     if shape.memory is HBM:
         if source:
             source.memory.use((source,))
-        storage.hbm_bytes = nbytes
-        machine.hbm.used += nbytes
+        storage.claim = HbmClaim(machine.hbm, nbytes)
     else:
         storage.lease = lease = Lease(machine.dm, (nbytes, storage.site, shape))
         machine.dm.use((lease, source) if source else (lease,))

@@ -13,7 +13,7 @@ from accel_emu.layout.dtypes import BITS, DType, byte_size
 from accel_emu.layout.placement import Placement, address
 from accel_emu.layout.plan import Plan
 from accel_emu.machine import holes
-from accel_emu.machine.capacity import Lease
+from accel_emu.machine.capacity import HbmClaim, Lease
 from accel_emu.machine.holes import Holes, Origin, State
 from accel_emu.machine.machine import Machine
 from accel_emu.machine.shape import Shape
@@ -28,7 +28,7 @@ class Storage:
 
     origin = 0  # the cell of the buffer at which position 0 lies
     holes: State = ()
-    hbm_bytes = 0
+    claim: HbmClaim | None = None
     lease: Lease | None = None
     borrowers: "set[ref[Storage]] | None" = None  # shared by all who use the buffer
     borrowed = False
@@ -51,9 +51,6 @@ class Storage:
         self.site = site
         self.buffer = buffer
         self.placement = placement
-
-    def __del__(self) -> None:
-        self.machine.hbm.used -= self.hbm_bytes
 
     @staticmethod
     def allocate(

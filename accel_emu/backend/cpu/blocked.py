@@ -19,7 +19,7 @@ from accel_emu.backend.generic import Frame
 from accel_emu.ir.builder import Builder, Index, Value
 from accel_emu.ir.nodes import I64, Kernel, Type
 from accel_emu.ir.program import Cells, Program
-from accel_emu.layout.nest import Loop
+from accel_emu.layout.nest import Loop, Nest
 
 STREAM_FROM = 1 << 23  # bytes; a smaller result is better left in the cache
 _LINE = 64
@@ -29,7 +29,7 @@ _BLOCK_BYTES = 1 << 18
 _PREFETCH_BYTES = 8192
 # The runs that a block aims for, in the destination and in the source. Where both sides share
 # rows of a line or more, scattered writes cost less than scattered reads.
-_RUNS, _RUNS_WITH_ROWS = (1024, 1024), (512, 4096)
+_RUNS, _RUNS_WITH_ROWS = (1024, 1024), (512, 2048)
 
 
 class Shape(NamedTuple):
@@ -71,21 +71,25 @@ def _balanced(extent: int, most: int, multiple: int) -> int:
     return min(extent, size + -size % multiple)
 
 
-def _locate(frame: Frame, blocks: dict[Loop, int]) -> int:
-    """Moves the frame's origins to this work item's block. Gives the number of blocks."""
-    rest = frame.builder.item.bitcast(Type("u", 64))
-    counts = {loop: -(-loop.extent // size) for loop, size in blocks.items()}
-    for loop, count in reversed(counts.items()):
-        if count > 1:
-            first = (rest % count).bitcast(I64) * blocks[loop]
-            if loop.extent % blocks[loop]:
-                first = first.minimum(loop.extent - blocks[loop])
-            frame.origins = [
-                o + first * s for o, s in zip(frame.origins, loop.strides, strict=True)
-            ]
+def _find_block(number: Value, blocks: dict[Loop, int], columns: int) -> tuple[list[Value], Value]:
+    """Where a numbered block starts in each column, and how often the blocks have wrapped."""
+    rest = number.bitcast(Type("u", 64))
+    offsets = [number.builder.constant(I64, 0)] * columns
+    for loop, size in reversed(blocks.items()):
+        if (count := -(-loop.extent // size)) > 1:
+            first = (rest % count).bitcast(I64) * size
+            first = first.minimum(loop.extent - size) if loop.extent % size else first
+            offsets = [o + first * s for o, s in zip(offsets, loop.strides, strict=True)]
             rest //= count
-    frame.add_start(rest)
-    return math.prod(counts.values())
+    return offsets, rest
+
+
+def _locate(frame: Frame, blocks: dict[Loop, int]) -> tuple[list[Value], int]:
+    """Where this work item's block starts, and the number of blocks."""
+    offsets, start = _find_block(frame.builder.item, blocks, len(frame.origins))
+    frame.add_start(start)
+    origins = [origin + offset for origin, offset in zip(frame.origins, offsets, strict=True)]
+    return origins, math.prod(-(-loop.extent // size) for loop, size in blocks.items())
 
 
 @contextmanager
@@ -147,13 +151,13 @@ def _direct(frame: Frame, shape: Shape) -> int:
     *outer, inner = shape.loops
     run = _balanced(inner.extent, _RUN_PER_ITEM * 8 // max(shape.program.bits), 128)
     outer.sort(key=lambda loop: -abs(loop.strides[-1]))  # reads gain more from order than writes
-    items = _locate(frame, dict.fromkeys(outer, 1) | {inner: run})
+    origins, items = _locate(frame, dict.fromkeys(outer, 1) | {inner: run})
 
     def read(at: Value, lanes: int) -> list[Value]:
-        sources = zip(frame.arrays[1:], frame.origins[1:], inner.strides[1:], strict=True)
+        sources = zip(frame.arrays[1:], origins[1:], inner.strides[1:], strict=True)
         return [array.gather(origin + at * step, lanes, step) for array, origin, step in sources]
 
-    _write_row(frame, frame.origins[0], run, read, shape.streaming, shape.whole_lines)
+    _write_row(frame, origins[0], run, read, shape.streaming, shape.whole_lines)
     return items
 
 
@@ -180,7 +184,8 @@ def _staged(frame: Frame, shape: Shape) -> int:
     blocks = _block_extents(shape, tile)
     # Neighbouring items continue along the source, which the hardware prefetches.
     by_source = sorted(shape.loops, key=lambda loop: -abs(loop.strides[1]))
-    items = _locate(frame, {loop: blocks[loop] for loop in by_source})
+    blocks = {loop: blocks[loop] for loop in by_source}
+    origins, items = _locate(frame, blocks)
 
     row: list[Loop] = []
     for loop in contiguous(shape.loops, 0):
@@ -202,17 +207,35 @@ def _staged(frame: Frame, shape: Shape) -> int:
         (Loop(blocks[loop], (local[loop], loop.strides[1])), tile.get(loop, 1))
         for loop in by_source
     ]
-    with _nested(b, [zero, frame.origins[1]], steps) as (into, source):
+    with _nested(b, [zero, origins[1]], steps) as (into, source):
         cells = [Loop(step, loop.strides) for loop, step in steps if step > 1]
         permute(stage, into, frame.arrays[1], source, cells, _ahead(steps, bits))
 
-    rows = [(Loop(blocks[loop], (loop.strides[0], local[loop])), 1) for loop in others]
-    rows.sort(key=lambda each: -each[0].strides[0])
-    with _nested(b, [frame.origins[0], zero], rows) as (start, source):
+    rows = [Loop(blocks[loop], (loop.strides[0], local[loop])) for loop in others]
+    rows.sort(key=lambda loop: -loop.strides[0])
+    count = math.prod(loop.extent for loop in rows)
+    upcoming = frame.origins[1] + _find_block(b.item + 1, blocks, 2)[0][1]
+    with b.loop(0, count) as number:
+        _prefetch_share(frame.arrays[1], upcoming, blocks, number, count)
+        (start, source), _ = _find_block(number, dict.fromkeys(rows, 1), 2)
+        start += origins[0]
         _write_row(
             frame, start, length, lambda at, n: [stage.load(source + at, n)], shape.streaming
         )
     return items
+
+
+def _prefetch_share(
+    source: Cells, origin: Value, blocks: dict[Loop, int], number: Value, count: int
+) -> None:
+    """Prefetches one of `count` shares of a block, so that reading overlaps with writing."""
+    block = Nest((0,), tuple(Loop(size, loop.strides[1:]) for loop, size in blocks.items()))
+    loops, line = block.without_repeats(0).merged().loops, _LINE * 8 // source.bits
+    steps = {loop: max(1, line // abs(loop.strides[0])) for loop in loops}
+    share = -(-math.prod(-(-loop.extent // step) for loop, step in steps.items()) // count)
+    with source.builder.loop(number * share, (number + 1) * share) as at:
+        (offset,), _ = _find_block(at, steps, 1)
+        source.builder.prefetch(source.pointer, source.byte(origin + offset))
 
 
 def _ahead(steps: Sequence[tuple[Loop, int]], bits: int) -> int:

@@ -1,0 +1,18 @@
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.S | re.M)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
+)
+def test_the_code_on_a_page_runs(page):
+    """The blocks share their names, and make their own assertions."""
+    code = "\n".join(BLOCK.findall(page.read_text()))
+    assert "assert " in code
+    exec(compile(code, page.name, "exec"), {})

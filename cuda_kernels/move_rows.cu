@@ -18,6 +18,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(const __grid_constant_
   const Count word = args.row_words.take_remainder(n);
   if (n >= (Count)args.across.count || args.faults->latest_operation == args.operation) return;
   const Row row = find_row(args, n);
+  if (!row.in_range) return;  // the user may have changed an exported index since the check
   const Offsets<2> inside = args.within.locate(word);
   const i64 in_table = args.table_origin + row.at[TABLE];
 #if SCATTER

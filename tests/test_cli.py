@@ -70,6 +70,9 @@ def test_built_in_operands_and_info(run):
         ("objects.npz:a a.npy", "pickled"),
         ("bf16.npy a.npy", "raw 2-byte values"),
         ("a.npy w.safetensors:layer:0.wieght", "nearest of 2: layer:0.weight"),
+        ("f8.npy a.npy", "save them as float32"),
+        ("header.npy a.npy", "another format"),
+        ("a.npy both.npz:b -o /", "not a regular file"),
         ("a.npy both.npz", "needs a tensor's name .* a, b"),
         ("a.npy w.safetensors:bias", "not a matrix"),
         ("a.npy w.safetensors:layer:0.weight", "they match with --transpose-b"),
@@ -89,6 +92,8 @@ def test_bad_input_gets_one_line(run, arguments, message):
     np.save("objects.npy", A.astype(object))
     np.savez("objects.npz", a=A.astype(object))
     np.save("bf16.npy", A.astype(ae.bf16))
+    np.save("f8.npy", A.astype(ae.f8e5m2))
+    Path("header.npy").write_bytes(Path("a.npy").read_bytes().replace(b"}", b"(", 1))
     code, report = run(f"matmul {arguments}")
     assert re.search(message, code) and "\n" not in code and not report
 

@@ -3,6 +3,7 @@ import pytest
 
 import accel_emu as ae
 
+from conftest import twin_backend
 from helpers import ONE_SLICE, assert_same_bits, download, filled, refused, upload
 
 m = ae.axes(P=4, T=37, G=128, D=48, N=3)
@@ -97,6 +98,15 @@ def test_an_index_out_of_range_moves_nothing(ctx, bad, computed):
             ctx.synchronize()
         assert caught.value.site == (__file__, operation.__code__.co_firstlineno)
     assert_same_bits(download(ctx, table, "T, D"), values)
+
+
+def test_a_late_error_stays_with_its_context():
+    ctx, other = (ae.Context(chips=4, backend=twin_backend()) for _ in range(2))
+    index = index_tensor(ctx, np.full(128, 37, "i4"), ae.i32, False, True)
+    filled(ctx, m("T, D"))[1].dma_gather_unscaled(index, element="G % 2, D")
+    other.synchronize()
+    with pytest.raises(ae.OutOfBoundsError, match="holds 37"):
+        ctx.synchronize()
 
 
 def test_undefined_rows_and_indices(ctx):

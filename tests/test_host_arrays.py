@@ -113,3 +113,23 @@ def test_bad_arrays():
         ae.HostTensor.from_vec(range(120, 144), ae.i8, element=m("B"))
     with refused(ae.MappingError, "takes 48 bytes, not 24"):
         ae.HostTensor.from_buf(bytes(24), ae.bf16, m("B"))
+    with refused(ae.OutOfMemoryError, "cannot allocate"):
+        ae.HostTensor.zero(ae.f32, ae.axes(A=2**50)("A"))
+
+
+@pytest.mark.parametrize(("value", "source", "dtype"), [(200, "u1", ae.i8), (-1, "i1", ae.u64)])
+def test_from_vec_does_not_wrap(value, source, dtype):
+    with refused(ae.ArgumentError, "fit"):
+        ae.HostTensor.from_vec(np.array([value], source), dtype, element=m("1"))
+
+
+def test_dtype_names_are_the_chips():
+    assert [ae.HostTensor.zero(name, m("B")).dtype for name in ("i8", "bf16")] == [ae.i8, ae.bf16]
+
+
+def test_looking_at_a_device_tensor_defines_nothing(ctx):
+    new = ae.HbmTensor.new(ctx, ae.f32, element=m("B"))
+    new.__dlpack_device__()
+    with refused(ae.ArgumentError, "use to_host"):
+        ae.HostTensor(new, m("B"))
+    assert new.peek().count() == 0

@@ -1,11 +1,13 @@
 """Both emitters against the table's reference functions."""
 
 import struct
+import sys
 
 import numpy as np
 import pytest
 
 from accel_emu.backend.cpu import jit
+from accel_emu.backend.cuda import nvrtc
 from accel_emu.errors import Site
 from accel_emu.ir import cuda, llvm
 from accel_emu.ir.builder import Builder
@@ -71,5 +73,7 @@ def test_loops_branches_locals_and_source_lines(backend):
     sums = [sum(i if i % 4 == 1 else -1 for i in range(1, n, 2)) for n in range(300)]
     result = run(backend, b, 300, np.zeros((300, 4), np.int32))
     assert result.tolist() == [[-5, total, n, total] for n, total in enumerate(sums)]
-    assert '#line 41 "odd \\"name\\"' in cuda.emit(b.kernel)
+    assert '#line 41 "odd _name_' in cuda.emit(b.kernel)
+    if sys.platform == "linux":
+        assert nvrtc.compile(cuda.emit(b.kernel), 75).startswith(b"\x7fELF")
     assert ".py:41" in llvm.emit(b.kernel)

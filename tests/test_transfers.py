@@ -142,7 +142,7 @@ def test_peek_orders_axes_as_declared(ctx):
     assert hbm.axes == ("A", "B")
     assert hbm.peek().tolist() == values.tolist() == hbm.peek("B", "A").T.tolist()
     even = hbm.view().tile(0, index="B % 2").peek()
-    assert even.tolist() == [[row[0], None, row[2], None, row[4]] for row in values.tolist()]
+    assert even.tolist() == [[a, None, c, None, e, None] for a, _, c, _, e, _ in values.tolist()]
 
 
 def test_wrong_operands(ctx, backend):

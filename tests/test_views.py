@@ -60,7 +60,7 @@ def test_chip_cluster_and_slice_tiles(ctx):
 
     source = dm.view().chip_tile(3, chip="1 # 4").cluster_tile(0)
     target = dm.view_mut().chip_tile(0, index="P", chip="1 #{!} 4").cluster_tile(1)
-    source.to_dm_view_pcopy(ctx.sub, target)
+    source.to_dm_view(ctx.tdma, target)
     hbm.view().chip_tile(1).to_dm_view(ctx.tdma, dm.view_mut().chip_tile(2))
     values[0, 1], values[2] = values[3, 0], values[1]
     assert_same_bits(download(ctx, dm, "P, C, S, E"), values)
@@ -87,7 +87,7 @@ def test_bad_tiles(ctx):
     for index in ("B", "X"):
         with refused(ae.MappingError, "not a run of consecutive terms"):
             view.tile(0, index=index)
-    with refused(ae.MappingError, "into `B / 4, A % 2 # 8, B % 4`, not"):
+    with refused(ae.MappingError, "into `B / 4, A = 2 # 8, B % 4`, not"):
         view.tile(0, index="A", length=2, element="B / 4, A = 2, B % 4")
     with refused(ae.ArgumentError, "must be an integer"):
         view.tile(1.0, index="A")

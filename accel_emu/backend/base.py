@@ -25,6 +25,16 @@ Operand: TypeAlias = tuple[Buffer, int]  # and the cell that the plan's addresse
 Command: TypeAlias = Callable[[Sequence[Operand], Sequence[int]], None]
 
 
+Fault: TypeAlias = Callable[[int], Exception]  # makes the error for a bad index value
+
+
+class FaultLog:
+    """One context's errors that come to light after the call that caused them has returned."""
+
+    def raise_first(self) -> None:
+        """Raises the earliest since the last look. A back end that raises at once has none."""
+
+
 class RowMove(NamedTuple):
     """A gather or a scatter. `rows.py` names the plan's columns; the first three are operands."""
 
@@ -83,13 +93,16 @@ class Backend(ABC):
 
     @abstractmethod
     def move_rows(
-        self, move: RowMove, operands: Sequence[Operand], fault: Callable[[int], Exception]
+        self, move: RowMove, operands: Sequence[Operand], fault: Fault, log: FaultLog
     ) -> None:
         """Gathers or scatters; of the rows scattered to one place, the last in the index wins.
 
         With an index value out of range it moves nothing, and raises `fault(value)`: at once
-        if the host knows the index, else when the host next waits for the device.
+        if the host knows the index, else from the log.
         """
+
+    def fault_log(self) -> FaultLog:
+        return FaultLog()
 
     @abstractmethod
     def gemm(self, shape: Gemm, out: Buffer, left: Buffer, right: Buffer) -> None: ...

@@ -1,11 +1,10 @@
 """The host's view of a gather or scatter: which row each index value names."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from accel_emu.backend.base import RowMove
+from accel_emu.backend.base import Fault, RowMove
 from accel_emu.layout.dtypes import Array
 from accel_emu.layout.nest import Loop, Nest
 
@@ -30,7 +29,7 @@ def sides(scatter: bool) -> tuple[int, int]:
     return (TABLE, ROWS) if scatter else (ROWS, TABLE)
 
 
-def resolve(move: RowMove, values: Array, fault: Callable[[int], Exception]) -> list[Rows]:
+def resolve(move: RowMove, values: Array, fault: Fault) -> list[Rows]:
     """The rows to copy, given the index's `values`. Rows that a scatter overwrites are left out."""
     nests = [separate(nest, move.scatter) for nest in move.plan.nests]
     tables = []

@@ -65,3 +65,9 @@ def _automatic() -> Backend:
         reason = f"the GPU is unusable: {error.message}"
         warnings.warn(f"accel-emu runs on the CPU because {reason}", RuntimeWarning, stacklevel=5)
         return _cpu(reason)
+
+
+if hasattr(os, "register_at_fork"):
+    # A child cannot use its parent's CUDA context, so it must choose again.
+    os.register_at_fork(after_in_child=_automatic.cache_clear)
+    os.register_at_fork(after_in_child=_cuda.cache_clear)

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tokenize import TokenError
 from typing import BinaryIO
 
 import numpy as np
@@ -17,6 +18,9 @@ from accel_emu.layout.dtypes import Array
 from accel_emu.machine.checkpoints import read_safetensors, unknown_name
 
 FORMS = "FILE.npy, FILE.npz:NAME, FILE.safetensors:NAME or hf://OWNER/MODEL:NAME"
+_SAVE_AS = "save them as float32, or as safetensors"
+# zipfile raises RuntimeError for encryption and for an unknown compression.
+_DAMAGE = OSError, ValueError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error
 
 
 def read_operand(operand: str) -> Array:
@@ -33,14 +37,16 @@ def read_operand(operand: str) -> Array:
         array = np.lib.format.open_memmap(path, "r") if kind == "npy" else _from_archive(path, name)
     except ArgumentError:
         raise
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except _DAMAGE as error:
         cause = error.strerror if isinstance(error, OSError) and error.strerror else error
         hint = "" if isinstance(error, OSError) else "; it is truncated, pickled or another format"
+        if "f1'" in str(error):
+            hint = f"; {_SAVE_AS}"
         raise ArgumentError(f"cannot read {path} ({cause}){hint}") from None
     if array.dtype.kind == "V" and array.dtype.names is None:
         raise ArgumentError(
             f"{operand} holds raw {array.dtype.itemsize}-byte values, as NumPy saves bf16 and f8; "
-            "save them as float32, or as safetensors"
+            f"{_SAVE_AS}"
         )
     return array
 
@@ -74,9 +80,9 @@ def _download(model: str, name: str) -> str:
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is whole. A bad path fails on entry."""
-    target = path.resolve()
-    draft = target.with_name(f".{target.name}.{os.getpid()}.part")
-    if target.exists() and not target.is_file():
+    target = Path(os.path.realpath(path))
+    draft = target.parent / f".accel-emu.{os.getpid()}.part"
+    if os.path.lexists(target) and not os.path.isfile(target):
         raise ArgumentError(f"cannot write {path}: it is not a regular file")
     try:
         with draft.open("wb") as file:
@@ -87,5 +93,5 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     except OSError as error:
         raise ArgumentError(f"cannot write {path}: {error.strerror or error}") from None
     finally:
-        if draft.exists():
+        if os.path.exists(draft):
             draft.unlink()

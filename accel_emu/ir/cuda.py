@@ -1,6 +1,6 @@
 """Emits a kernel as CUDA C++. The first argument word is the number of work items."""
 
-import json
+import re
 import struct
 from collections.abc import Iterator
 
@@ -69,7 +69,9 @@ def _define(result: Register, value: str | list[str]) -> str:
 def _block(body: list[nodes.Statement]) -> Iterator[str]:
     for statement in body:
         if site := statement.site:
-            yield f"#line {site.line} {json.dumps(site.file.encode('ascii', 'replace').decode())}"
+            # ptxas reads no escapes in a file's name.
+            name = re.sub(r"[^\w ./:<>-]", "_", site.file, flags=re.ASCII)
+            yield f'#line {site.line} "{name}"'
         yield from (f"  {line}" for line in _statement(statement))
 
 

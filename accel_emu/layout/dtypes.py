@@ -1,5 +1,6 @@
 """The element types. Each is a NumPy dtype, so it also works with `astype` and `np.zeros`."""
 
+import math
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -32,15 +33,17 @@ _CHIP_NAMES = {
     f4e2m1: "f4e2m1", f8e4m3: "f8e4m3", f8e5m2: "f8e5m2", bf16: "bf16", f32: "f32",
 }  # fmt: skip
 NAMES = _CHIP_NAMES | {u16: "u16", u32: "u32", i64: "i64", u64: "u64", f16: "f16", f64: "f64"}
+_BY_NAME = {name: dtype for dtype, name in NAMES.items()}
 TENSOR_UNIT_TYPES = frozenset(_CHIP_NAMES)
 BITS = {dtype: 4 if dtype in (i4, f4e2m1) else 8 * dtype.itemsize for dtype in NAMES}
 
 
 def as_dtype(value: Any) -> DType:
-    """One of the supported dtypes, in native byte order, from anything that `np.dtype` takes."""
+    """One of the supported dtypes, in native byte order, from its name or what `np.dtype` takes."""
     dtype: DType | None
     try:
-        dtype = np.dtype(value)
+        # To NumPy, "i8" is eight bytes.
+        dtype = np.dtype(_BY_NAME.get(value, value) if isinstance(value, str) else value)
     except TypeError:
         dtype = None
     if dtype is not None and not dtype.isnative:
@@ -84,7 +87,12 @@ def scalar_bits(value: Any, dtype: DType) -> int:
     if not exact:
         raise ArgumentError(f"{value!r} is not a value of type {NAMES[dtype]}")
     if is_float(dtype):
-        return int(np.array(number).astype(dtype).view(unsigned(dtype)))
+        with np.errstate(over="ignore"):
+            rounded = np.array(number).astype(dtype)
+        if math.isfinite(number) and not np.isfinite(rounded):
+            most = ml_dtypes.finfo(dtype).max
+            raise ArgumentError(f"{NAMES[dtype]} holds finite values up to {most}, not {value}")
+        return int(rounded.view(unsigned(dtype)))
     limits = ml_dtypes.iinfo(dtype)
     if not limits.min <= number <= limits.max:
         raise ArgumentError(f"{NAMES[dtype]} holds {limits.min} to {limits.max}, not {value}")

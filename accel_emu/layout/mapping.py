@@ -33,8 +33,8 @@ class Mapping:
 
     def map(self, position: int) -> Cell:
         """The axis coordinates at a position, or the kind of padding that it is."""
-        if not 0 <= position < self.size:
-            raise OutOfBoundsError(f"`{self}` has {self.size} positions, so none is {position}")
+        if not hasattr(position, "__index__") or not 0 <= position < self.size:
+            raise OutOfBoundsError(f"`{self}` has {self.size} positions, so none is {position!r}")
         return cell_at(self.expression, operator.index(position))
 
     @cached_property
@@ -46,8 +46,10 @@ class Mapping:
     def digits(self) -> Digits:
         return normalize(self.expression)
 
-    def equivalent(self, other: "Mapping") -> bool:
+    def equivalent(self, other: "MappingLike") -> bool:
         """Whether both have one normal form, as `A` and `A / 4, A % 4` do."""
+        if not isinstance(other, Mapping):
+            other = read(spell(other) or "", self.scope)
         return self.digits == other.digits
 
     def apply(self, operator: str, amount: int) -> "Mapping":

@@ -188,7 +188,8 @@ def plan_by_axes(digits: Digits, axes: Sequence[Axis]) -> tuple[Plan, tuple[int,
     shape, stride = [], 1
     for axis in reversed(axes):
         column = cells.columns.get(axis)
-        shape.append(1 + max(nest.last(column) for nest in cells.nests) if column else 1)
+        reached = 1 + max(nest.last(column) for nest in cells.nests) if column else 1
+        shape.append(max([reached, *(min(d.extent, axis.size) for d in digits if d.base == axis)]))
         weights |= {column: stride} if column else {}
         stride *= shape[-1]
     nests = (nest.append(weights).select(-1, 0).merged() for nest in cells.nests)

@@ -9,7 +9,7 @@ import numpy as np
 
 from accel_emu.errors import ArgumentError
 from accel_emu.layout import dtypes
-from accel_emu.layout.dtypes import Array, DType
+from accel_emu.layout.dtypes import NAMES, Array, DType
 
 # NumPy and CuPy do not export all of these, so they leave as integers under DLPack's own code.
 DLPACK_CODES = {dtypes.bf16: 4, dtypes.f8e4m3: 10, dtypes.f8e5m2: 12}
@@ -31,9 +31,26 @@ def as_numpy(data: Any) -> Array:
     try:
         return np.asarray(data)
     except (TypeError, ValueError) as error:
+        cause = error.message if isinstance(error, ArgumentError) else error
         raise ArgumentError(
-            f"cannot read this {type(data).__name__} as an array: {error}"
+            f"cannot read this {type(data).__name__} as an array: {cause}"
         ) from None
+
+
+def converted(array: Array, dtype: DType) -> Array:
+    """Floats round. Integers must keep their values."""
+    if array.dtype.kind in "SUc":
+        raise ArgumentError(f"the values are {array.dtype}, not real numbers")
+    try:
+        with np.errstate(invalid="ignore"):
+            result = array.astype(dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ArgumentError(f"the values do not convert to {NAMES[dtype]}: {error}") from None
+    if not dtypes.is_float(dtype):
+        wrapped = (result < 0) != (array < 0)
+        if (wrapped | (result.astype(array.dtype) != array)).any():
+            raise ArgumentError(f"not all of the values fit {NAMES[dtype]}")
+    return result
 
 
 def native(array: Array) -> Array:
@@ -76,6 +93,8 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 def to_dlpack(array: Any, dtype: DType, export: Callable[[Any], Any]) -> Any:
     """The capsule that `export` makes of a NumPy or CuPy array that holds `dtype`'s bits."""
+    if dtypes.BITS[dtype] == 4 and array.dtype == dtype:
+        raise ArgumentError(f"DLPack cannot show {NAMES[dtype]} a value to a byte; use numpy()")
     if dtype not in DLPACK_CODES:
         return export(array)
     capsule = export(array.view(dtypes.unsigned(dtype)))

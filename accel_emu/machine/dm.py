@@ -6,7 +6,7 @@ from typing import Any, Self
 from accel_emu.errors import ReadOnlyError, user_site
 from accel_emu.layout.dtypes import as_dtype
 from accel_emu.layout.mapping import spell
-from accel_emu.machine import execute, hbm, indexed, shuffles, transfers, windows
+from accel_emu.machine import execute, hbm, indexed, rules, shuffles, transfers, windows
 from accel_emu.machine.machine import Engine, Machine
 from accel_emu.machine.shape import DM, HBM, Memory, derive
 from accel_emu.machine.tensor import (
@@ -58,7 +58,8 @@ class InDm(InSlices):
 
     def to_dm_pcopy(self, sub: Engine, *, slice: Text = None, element: Text = None) -> "DmTensor":
         """Copies into a new layout, on `ctx.sub`."""
-        levels = None, None, spell(slice), spell(element)
+        levels, roles = (None, None, spell(slice), spell(element)), ("the source", "the result")
+        rules.check_same_corner("to_dm_pcopy", self._ref.corner, (0, 0), roles)
         return DmTensor(transfers.move(self._ref, sub, "to_dm_pcopy", DM, *levels))
 
     def to_hbm_view(self, dma: Engine, dst: "hbm.HbmTensorViewMut") -> None:
@@ -69,7 +70,7 @@ class InDm(InSlices):
         self._into("to_dm_view", dma, dst, DM)
 
     def to_dm_view_pcopy(self, sub: Engine, dst: "DmTensorViewMut") -> None:
-        """As `to_dm_view`, on `ctx.sub`, with no broadcast."""
+        """As `to_dm_view`, on `ctx.sub`, within each cluster and with no broadcast."""
         self._into("to_dm_view_pcopy", sub, dst, DM)
 
     def _into(self, name: str, engine: Engine, dst: OnDevice, memory: Memory) -> None:

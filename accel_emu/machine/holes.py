@@ -14,7 +14,7 @@ import numpy as np
 from accel_emu.errors import Site
 from accel_emu.layout import regions
 from accel_emu.layout.dtypes import Array
-from accel_emu.layout.nest import Nest
+from accel_emu.layout.nest import Loop, Nest
 from accel_emu.layout.plan import Plan
 from accel_emu.layout.regions import Box
 
@@ -59,6 +59,20 @@ class Mask:
                 self._origins.append(origin)
             self._set(box, 1 + (self._origins.index(origin) if origin in self._origins else 254))
 
+    def _rows(self, row: Nest, column: int) -> Array:
+        """A view in which index `i` gives the codes of a row that starts at position `i`."""
+        inside = row.select(column)
+        starts = Loop(len(self._codes) - inside.last(0), (1,))
+        return regions.view(self._codes, Nest((0,), (starts, *inside.loops)))
+
+    def rows_with_holes(self, row: Nest, starts: Array) -> Array:
+        return np.asarray(self._rows(row, 1)[starts].reshape(len(starts), row.cells).any(axis=1))
+
+    def fill_rows(self, row: Nest, starts: Array) -> None:
+        rows = self._rows(row, 0)
+        self._count -= int(np.count_nonzero(rows[starts]))
+        rows[starts] = 0
+
     def read(self, nests: Sequence[Nest], column: int) -> Holes:
         found: list[tuple[Box, Origin]] = []
         for nest in nests:
@@ -102,6 +116,28 @@ def _read_boxes(holes: Holes, plan: Plan, column: int, start: int) -> Holes:
         for box, origin in holes
         for hole in holes_in(regions.boxes(regions.partition(nests, column, box)[0], 0), origin)
     )
+
+
+def may_meet(state: State, row: Nest, starts: Array) -> Array:
+    """False for each start from which a row's column 1 surely reads no hole."""
+    if isinstance(state, Mask):
+        return state.rows_with_holes(row, starts)
+    found = np.zeros(len(starts), bool)
+    for box, _ in state:
+        found |= (starts <= box.last(0)) & (starts + row.last(1) >= box.offsets[0])
+    return found
+
+
+def fill_rows(state: State, size: int, row: Nest, starts: Array) -> State:
+    """The state once a row's column 0 is defined at each of the starts, which must differ."""
+    if not state:
+        return state
+    if len(starts) <= _MOST_BOXES:
+        written = regions.boxes((row.shift(0, start) for start in starts.tolist()), 0)
+        return write(state, size, tuple(written), (), 0)
+    mask = state if isinstance(state, Mask) else Mask(size, state)
+    mask.fill_rows(row, starts)
+    return mask or ()
 
 
 def write(state: State, size: int, written: tuple[Box, ...], holes: Holes, start: int) -> State:

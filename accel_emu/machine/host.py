@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from accel_emu.backend.cpu import pool
 from accel_emu.errors import ArgumentError, MappingError, UndefinedValueError, user_site
 from accel_emu.layout import dtypes
 from accel_emu.layout.dtypes import BITS, NAMES, Array, DType, as_dtype
@@ -53,20 +54,17 @@ class HostTensor:
         """A tensor of numbers, converted to `dtype` if that is given."""
         array = arrays.as_numpy(values)
         if dtype is not None:
-            converted = array.astype(as_dtype(dtype))
-            if (
-                not dtypes.is_float(converted.dtype)
-                and (converted.astype(array.dtype) != array).any()
-            ):
-                raise ArgumentError(f"not all of the values fit {NAMES[converted.dtype]}")
-            array = converted
+            array = arrays.converted(array, as_dtype(dtype))
         return cls(array, element)
 
     @classmethod
     def from_buf(cls, buffer: Any, dtype: Any, element: MappingLike) -> "HostTensor":
         """A tensor from its bytes as the device holds them, 4-bit values two to a byte."""
         dtype, size = as_dtype(dtype), _host_shape(element).size
-        raw = np.frombuffer(buffer, np.uint8)
+        try:
+            raw = np.frombuffer(buffer, np.uint8)
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(f"from_buf takes contiguous bytes: {error}") from None
         if 8 * raw.size != size * BITS[dtype]:
             raise MappingError(
                 f"`{element}` of {NAMES[dtype]} takes {size * BITS[dtype] / 8:g} bytes, "
@@ -85,12 +83,15 @@ class HostTensor:
 
     @classmethod
     def zero(cls, dtype: Any, element: MappingLike) -> "HostTensor":
-        return cls(np.zeros(_host_shape(element).size, as_dtype(dtype)), element)
+        dtype, size = as_dtype(dtype), _host_shape(element).size
+        pool.check_fits(size * dtype.itemsize)
+        return cls(np.zeros(size, dtype), element)
 
     @classmethod
     def rand(cls, rng: Any, dtype: Any, element: MappingLike) -> "HostTensor":
         """Floats uniform from 0 to 1, or integers over their whole range. `rng` may be a seed."""
         dtype, size = as_dtype(dtype), _host_shape(element).size
+        pool.check_fits(size * dtype.itemsize)
         generator = np.random.default_rng(rng)
         if dtypes.is_float(dtype):
             return cls(generator.random(size).astype(dtype), element)

@@ -1,11 +1,10 @@
 """Gather and scatter: rows of an HBM table, chosen by an index tensor."""
 
-from collections.abc import Callable
 from functools import lru_cache
 
 from accel_emu.backend import rows as row_moves
-from accel_emu.backend.base import RowMove
-from accel_emu.backend.rows import INDEX, ORDER, ROWS, TABLE
+from accel_emu.backend.base import Fault, RowMove
+from accel_emu.backend.rows import INDEX, ORDER, ROWS, TABLE, Rows
 from accel_emu.errors import (
     HardwareRuleError,
     OutOfBoundsError,
@@ -21,6 +20,7 @@ from accel_emu.layout.nest import Loop, Nest
 from accel_emu.layout.placement import Placement, address
 from accel_emu.layout.plan import Plan
 from accel_emu.machine import execute, holes, rules
+from accel_emu.machine.holes import Holes
 from accel_emu.machine.machine import Geometry
 from accel_emu.machine.row_plans import RowPlan, plan_rows
 from accel_emu.machine.shape import Memory, Shape, derive, read_beside
@@ -60,6 +60,29 @@ def _in_buffer(planned: RowPlan, table: Placement, start: int) -> tuple[Plan, in
     return (Plan(tuple(nests)), max(strides, default=0)) if len(strides) <= 1 else None
 
 
+@lru_cache(maxsize=1024)
+def _reaches_padding(planned: RowPlan, table: Shape) -> bool:
+    """Whether a row number can name padding, as on the last chip of a ragged table."""
+    chosen = Loop(planned.table_rows, (planned.row_stride,))
+    nests = (nest.select(TABLE) for nest in planned.plan.nests)
+    reach = regions.boxes((Nest(n.offsets, (chosen, *n.loops)) for n in nests), 0)
+    return bool(regions.subtract(reach, table.live))
+
+
+def _row_holes(source: Ref, moved: list[Rows]) -> Holes:
+    """The holes that rows carry from the source to the destination."""
+    state = source.storage.holes
+    suspects = [
+        Nest(tuple(row), loops)
+        for loops, starts in moved
+        if state
+        for row in starts[
+            holes.may_meet(state, Nest((0, 0), loops), starts[:, 1] + source.start)
+        ].tolist()
+    ]
+    return source.holes(Plan(tuple(suspects)))
+
+
 class _Rows:
     """One gather or scatter, checked against the hardware's rules."""
 
@@ -84,18 +107,18 @@ class _Rows:
         move = RowMove(plan, self.bits, self.scatter, count, row_stride, self.divisor)
         return move, index.origin + offset
 
-    def on_host(self) -> Plan:
-        """The positions that really move, a nest for each row. This waits for the index."""
+    def on_host(self) -> list[Rows]:
+        """The positions that really move. This waits for the index."""
         index = self.index.storage
         move, origin = self._move(self.planned.plan, self.planned.row_stride)
         values = index.machine.backend.index_values(index.buffer)[origin:]
-        found = row_moves.resolve(move, values, self.fault)
-        return Plan(
-            tuple(Nest(tuple(s), loops) for loops, starts in found for s in starts.tolist())
-        )
+        index.machine.faults.raise_first()
+        return row_moves.resolve(move, values, self.fault)
 
     def in_table(self) -> tuple[Plan, int]:
         storage = self.table.storage
+        if _reaches_padding(self.planned, self.table.shape):
+            storage.store_padding()
         while not (found := _in_buffer(self.planned, storage.placement, self.table.start)):
             storage.store_padding()
         return found
@@ -109,10 +132,11 @@ class _Rows:
             (self.table.storage.buffer, self.table.storage.origin),
             (self.index.storage.buffer, index_origin),
         ]
-        rows.storage.machine.backend.move_rows(move, operands, self.fault)
+        machine = rows.storage.machine
+        machine.backend.move_rows(move, operands, self.fault, machine.faults)
 
 
-def _fault(operation: str, site: Site, count: int, row_bytes: int) -> Callable[[int], Exception]:
+def _fault(operation: str, site: Site, count: int, row_bytes: int) -> Fault:
     def fault(value: int) -> Exception:
         if row_bytes:
             rule = f"byte offsets from 0 to {(count - 1) * row_bytes}, in steps of {row_bytes}"
@@ -154,6 +178,7 @@ def gather(table: Ref, index: Ref, operation: str, *levels: Spelling | None) -> 
     """`levels` are the result's cluster, slice and element."""
     machine, dtype, site = table.storage.machine, table.storage.dtype, user_site()
     _check_index(index, table, operation)
+    rules.check_same_corner(operation, table.corner, index.corner, ("the table", "the index"))
     shape, planned = _plan_gather(
         machine.geometry, table.shape, index.shape, dtype, levels, operation
     )
@@ -162,7 +187,7 @@ def gather(table: Ref, index: Ref, operation: str, *levels: Spelling | None) -> 
     placement = _gathered_placement(rows.in_table()[0], shape)
     result = Storage.allocate(machine, dtype, shape, site, placement)
     if table.storage.holes:
-        result.holes = table.holes(rows.on_host())
+        result.holes = _row_holes(table, rows.on_host())
     rows.run(Ref(result, shape))
     ref = execute.settle(result, room, index.storage.lease)
     machine.trace.record(operation, "tdma", "HBM -> DM", byte_size(dtype, planned.plan.cells), site)
@@ -179,12 +204,15 @@ def scatter(source: Ref, index: Ref, table: Ref, operation: str, key: Spelling |
     machine, dtype, site = source.storage.machine, source.storage.dtype, user_site()
     check_destination(table, source, dtype, operation)
     _check_index(index, source, operation)
+    for role, other in (("the source", source), ("the index", index)):
+        rules.check_same_corner(operation, table.corner, other.corner, ("the table", role))
     chosen = _key(source.shape, index.shape, key)
     planned = plan_rows(source.shape, table.shape, index.shape, chosen, operation)
     if index.storage is table.storage:
         held = execute.produce([index], index.shape.identity, index.shape, i32, site)
         index = Ref(held, index.shape)
     rows = _Rows(planned, table, index, True, operation, site)
+    rows.in_table()  # which may turn padding into holes
     moved = rows.on_host() if table.storage.holes or source.storage.holes else None
     leases = source.storage.lease, index.storage.lease
     machine.use(*leases, only_check=True)
@@ -192,7 +220,8 @@ def scatter(source: Ref, index: Ref, table: Ref, operation: str, key: Spelling |
     rows.run(source)
     machine.use(*leases)
     if moved:
-        written, state = tuple(regions.boxes(moved.nests, 0)), table.storage.holes
-        size = table.storage.shape.size
-        table.storage.holes = holes.write(state, size, written, source.holes(moved), table.start)
+        state, size = table.storage.holes, table.storage.shape.size
+        for loops, starts in moved:
+            state = holes.fill_rows(state, size, Nest((0, 0), loops), starts[:, 0] + table.start)
+        table.storage.holes = holes.write(state, size, (), _row_holes(source, moved), table.start)
     machine.trace.record(operation, "tdma", "DM -> HBM", byte_size(dtype, planned.plan.cells), site)

@@ -39,6 +39,7 @@ class Machine:
         self.spec, self.check = spec, bool(check)
         self.geometry = _geometries.setdefault((spec, self.chips), Geometry(spec, self.chips))
         self.backend = select(backend)
+        self.faults = self.backend.fault_log()
         self.trace = Trace()
         self.hbm = Hbm(spec.hbm_bytes)
         sizes = {Memory.DM: spec.dm_bytes, Memory.TRF: spec.trf_bytes, Memory.VRF: spec.vrf_bytes}
@@ -48,6 +49,7 @@ class Machine:
     def synchronize(self) -> None:
         """Waits for all queued work."""
         self.backend.synchronize()
+        self.faults.raise_first()
 
     def use(self, *leases: Lease | None, only_check: bool = False) -> None:
         """Notes that one operation needs these on-chip tensors at once, if they all fit."""

@@ -32,6 +32,7 @@ def download(source: Ref, plan: Plan, size: int, holes: Holes) -> Array:
     reads, operands = execute.addressed(plan, [source])
     backend.map(reads, Program((8 * dtype.itemsize, BITS[dtype])), [(buffer, 0), *operands])
     array = backend.to_host(buffer).view(dtype)
+    source.storage.machine.faults.raise_first()
     for box in (*_gaps(plan, size), *(box for box, _ in holes)):
         regions.view(array, box)[...] = dtypes.poison(dtype)
     return array

@@ -168,3 +168,25 @@ def check_window_start(geometry: Geometry, shape: Shape, start: int, dtype: DTyp
             f"in aligned {word}-byte words; start it at a multiple of "
             f"{max(1, 8 * word // BITS[dtype])} cells"
         )
+
+
+def check_same_corner(
+    operation: str, first: tuple[int, ...], second: tuple[int, ...], roles: tuple[str, str]
+) -> None:
+    """Tiles with equal mappings can still lie on different chips, clusters or slices."""
+    for level, one, other in zip(SPATIAL, first, second, strict=False):
+        if one != other:
+            raise HardwareRuleError(
+                f"{operation} works within each {level}, but {roles[0]} starts at {level} {one} "
+                f"and {roles[1]} at {level} {other}; move the tile by DMA first"
+            )
+
+
+def check_same_clusters(source: Shape, destination: Shape, operation: str) -> None:
+    for level in ("chip", "cluster"):
+        one, other = (shape[level].with_plain_padding() for shape in (source, destination))
+        if not one.equivalent(other):
+            raise HardwareRuleError(
+                f"{operation} works within each {level}, but it would turn {level} `{one}` "
+                f"into `{other}`; use to_dm_view on ctx.tdma"
+            )

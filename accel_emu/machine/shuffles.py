@@ -166,6 +166,7 @@ def copy_slices(
     shape, storage = source.shape, source.storage
     operation = f"parallel_copy_{level}_slice"
     check_engine(engine, storage.machine, operation, ("sub",))
+    rules.check_same_corner(operation, source.corner, (0, 0), ("the source", "the result"))
     chosen = _numbers(indices, shape[level].size, level, "the list of indices")
     found = windows.window(shape, "element", texts[0], 1, texts[1], Padding.TOP)
     for index in chosen:

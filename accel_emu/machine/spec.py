@@ -1,5 +1,6 @@
 """The limits of one chip."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
 from accel_emu.errors import ArgumentError
@@ -25,6 +26,8 @@ class ChipSpec:
     sequencer_steps: int = 65_536
 
     def __post_init__(self) -> None:
+        if not isinstance(self.slice_counts, Iterable):
+            raise ArgumentError(f"ChipSpec.slice_counts is a list, not {self.slice_counts!r}")
         object.__setattr__(self, "slice_counts", tuple(self.slice_counts))
         for field in fields(self)[1:]:
             value = getattr(self, field.name)

@@ -16,7 +16,7 @@ from accel_emu.machine import holes
 from accel_emu.machine.capacity import HbmClaim, Lease
 from accel_emu.machine.holes import Holes, Origin, State
 from accel_emu.machine.machine import Machine
-from accel_emu.machine.shape import Shape
+from accel_emu.machine.shape import SPATIAL, Shape
 
 
 class Storage:
@@ -128,6 +128,13 @@ class Ref(NamedTuple):
     start: int = 0
     windowed: bool = False  # whether its padding stands for cells outside it
     revealed_by: tuple[str, Site] | None = None  # the operation that made padding live
+
+    @property
+    def corner(self) -> tuple[int, ...]:
+        """The chip, and in DM the cluster and the slice, in which its first position lies."""
+        shape = self.shape
+        levels = (level for level in SPATIAL if level in shape.levels)
+        return tuple(self.start // shape.stride(name) % shape[name].size for name in levels)
 
     def holes(self, plan: Plan, column: int = 1) -> Holes:
         """The holes that reading this through a plan leaves in the plan's destination."""

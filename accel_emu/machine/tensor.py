@@ -1,6 +1,6 @@
 """What all device tensors and views have in common."""
 
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 import numpy as np
 
@@ -56,6 +56,9 @@ class OnDevice:
         kind = Padding.BOTTOM if self._mutable else Padding.TOP
         ref = windows.tile(self._ref, level, start, spell(index), length, spell(result), kind)
         return type(self)(ref)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        raise ArgumentError(f"it is in {self.memory.label}; use to_host, or peek")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({NAMES[self.dtype]}, {self._ref.shape})"
@@ -133,7 +136,8 @@ class Exportable(OnDevice):
         )
 
     def __dlpack_device__(self) -> Any:
-        return self.array.__dlpack_device__()
+        backend = self._ref.storage.machine.backend
+        return backend.expose(backend.allocate(1), dtypes.u8, (1,)).__dlpack_device__()
 
 
 def machine_of(ctx: Machine) -> Machine:

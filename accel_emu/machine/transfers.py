@@ -51,6 +51,7 @@ def _between(
     ends = source.memory, destination.memory
     if operation == "to_dm_view_pcopy":
         rules.check_no_broadcast(source, destination, operation)
+        rules.check_same_clusters(source, destination, operation)
     if ends == (Memory.DM, Memory.HBM):
         rules.check_store(source, destination, operation)
     if destination.memory is Memory.DM:
@@ -141,6 +142,9 @@ def move_into(source: Ref, engine: Engine, operation: str, destination: Ref) -> 
         machine.geometry, source.shape, destination.shape, dtype, operation
     )
     check_engine(engine, machine, operation, engines)
+    if engine.name == "sub":
+        roles = "the source", "the destination"
+        rules.check_same_corner(operation, source.corner[:2], destination.corner, roles)
     site = user_site()
     machine.use(storage.lease, destination.storage.lease)
     if storage is destination.storage:

@@ -1,5 +1,6 @@
 """Views of part of a tensor, and of the same bytes under another mapping. None moves data."""
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -9,13 +10,13 @@ from accel_emu.layout.digits import (
     Digit,
     Digits,
     Group,
-    all_digits,
     find_run,
     is_solid,
     merge,
+    normalize,
     size_of,
 )
-from accel_emu.layout.expression import Padding
+from accel_emu.layout.expression import Padding, pair, terms_of
 from accel_emu.layout.mapping import Mapping, Spelling
 from accel_emu.layout.plan import live_boxes
 from accel_emu.machine.machine import integer
@@ -32,17 +33,42 @@ class Window(NamedTuple):
     is_ragged: bool  # whether a window of live values can still hold padding
 
 
-def _locate(mapping: Mapping, index: Mapping, level: str) -> tuple[Digits, Digits, Digits]:
-    if index.digits == mapping.digits:
-        return (), mapping.digits, ()
+def _by_terms(
+    mapping: Mapping, index: Mapping, length: int, kind: Padding
+) -> tuple[Mapping, Digits, int] | None:
+    """The tiled mapping, the index's digits and their stride, if the index is whole terms."""
+    terms, run = terms_of(mapping.expression), terms_of(index.expression)
+    for at in range(len(terms)):
+        if terms[at : at + len(run)] == run:
+            cut, inner = index.apply("=", length), terms[at + len(run) :]
+            padded = cut.apply(kind.value, index.size).expression
+            result = Mapping(pair(*terms[:at], padded, *inner), mapping.scope)
+            return result, index.digits, math.prod(term.size for term in inner)
+    return None
+
+
+def _by_digits(
+    mapping: Mapping, index: Mapping, length: int, kind: Padding
+) -> tuple[Mapping, Digits, int] | None:
+    """The same for an index that is part of a term, or is spelled in another way."""
     if not index.digits:
-        return mapping.digits, (), ()
-    if found := find_run(mapping.digits, index.digits):
-        return found
-    raise MappingError(
-        f"index `{index}` is not a run of consecutive terms in {level} `{mapping}`; "
-        "name one term of it, or a part of one"
-    )
+        return mapping, (), 1
+    is_whole = index.digits == mapping.digits
+    if not (
+        found := ((), index.digits, ()) if is_whole else find_run(mapping.digits, index.digits)
+    ):
+        return None
+    outer, run, inner = found
+    whole = run[0] if len(run) == 1 else Digit(Group(run), 1, size_of(run))
+    cut = whole.truncate(length).pad(whole.size, kind)
+    return mapping.with_digits(merge((*outer, cut, *inner))), run, size_of(inner)
+
+
+def _is_ragged(*mappings: Mapping) -> bool:
+    """Whether one term's live values depend on another's, as in `W # 128 / 32, W # 128 % 32`."""
+    terms = (term for mapping in mappings for term in terms_of(mapping.expression))
+    digits = (digit for term in terms for digit in normalize(term))
+    return any(digit.limit or isinstance(digit.base, Group) for digit in digits)
 
 
 @lru_cache(maxsize=4096)
@@ -59,13 +85,13 @@ def window(
     index = index or mapping
     if not 1 <= length <= index.size:
         raise OutOfBoundsError(f"a tile of `{index}` has length 1 to {index.size}, not {length}")
-    outer, run, inner = _locate(mapping, index, level)
-    live, result = 1, mapping
-    if run:
-        live = run[0].live * size_of(run[1:])
-        whole = run[0] if len(run) == 1 else Digit(Group(run), 1, size_of(run))
-        cut = whole.truncate(length).pad(whole.size, kind)
-        result = mapping.with_digits(merge((*outer, cut, *inner)))
+    found = _by_terms(mapping, index, length, kind) or _by_digits(mapping, index, length, kind)
+    if not found:
+        raise MappingError(
+            f"index `{index}` is not a run of consecutive terms in {level} `{mapping}`; "
+            "name one term of it, or a part of one"
+        )
+    result, run, stride = found
     if stated and not stated.equivalent(result):
         raise MappingError(
             f"a tile of {length} along `{index}` turns {level} `{mapping}` into `{result}`, "
@@ -73,11 +99,9 @@ def window(
             expected=result,
         )
     tiled = shape_of(shape.memory, shape.levels | {level: stated or result}, shape.pitch)
-    pieces = all_digits((*shape.digits, *outer, *run, *inner))
-    is_ragged = not is_solid(run[1:]) or any(digit.limit for digit in pieces)
-    is_ragged |= any(isinstance(digit.base, Group) for digit in run)
-    stride = shape.stride(level) * size_of(inner)
-    return Window(tiled, index, stride, live, index.size, is_ragged)
+    live = run[0].live * size_of(run[1:]) if run else 1
+    is_ragged = not is_solid(run[1:]) or _is_ragged(*shape.levels.values(), index, result)
+    return Window(tiled, index, shape.stride(level) * stride, live, index.size, is_ragged)
 
 
 def check_range(found: Window, ref: Ref, start: int, length: int) -> None:

@@ -18,7 +18,7 @@ class TuContext(Engine):
     def begin(self, view: InDm) -> Stream:
         source = operand(view, Memory.DM, "the source of a pass")
         self.machine.check_owns(source.storage.machine, "the source of this pass")
-        return Stream(self, "begin", fetch.begin(windows.read_only(source)))
+        return Stream(self, source.corner, "begin", fetch.begin(windows.read_only(source)))
 
     def parallel_copy_chip_slice(
         self,

@@ -46,9 +46,12 @@ _NEXT_STAGES = {
 class Stream:
     """A tensor in flight. Each stage consumes it; a mapping that follows from it may be omitted."""
 
-    __slots__ = ("_consumed_by", "_engine", "_stage", "_state")
+    __slots__ = ("_consumed_by", "_corner", "_engine", "_stage", "_state")
 
-    def __init__(self, engine: Engine, stage: str, state: Flow | Contraction) -> None:
+    def __init__(
+        self, engine: Engine, corner: tuple[int, ...], stage: str, state: Flow | Contraction
+    ) -> None:
+        self._corner = corner
         self._engine, self._stage, self._state = engine, stage, state
         self._consumed_by: str | None = None
 
@@ -68,7 +71,10 @@ class Stream:
 
     def _after(self, stage: str, state: Flow | Contraction) -> "Stream":
         self._consumed_by = stage
-        return Stream(self._engine, stage, state)
+        return Stream(self._engine, self._corner, stage, state)
+
+    def _check_beside(self, stage: str, role: str, corner: tuple[int, ...] = (0, 0, 0)) -> None:
+        rules.check_same_corner(stage, self._corner, corner, ("the pass", role))
 
     @property
     def _shape(self) -> Shape:
@@ -122,6 +128,7 @@ class Stream:
         stage = "contract_outer"
         flow = self._enter(stage)
         check_engine(self._engine, None, stage, ("main",))
+        self._check_beside(stage, "the TRF tensor")
         weights = operand(trf, Memory.TRF, f"the operand of {stage}")
         return self._after(stage, contraction.outer(flow, weights, spell(time), spell(packet)))
 
@@ -151,6 +158,8 @@ class Stream:
         return self._after(stage, vector.tag(self._enter(stage), mode))
 
     def _binary(self, stage: str, op: enum.Enum, other: VrfTensor | float) -> "Stream":
+        if isinstance(other, VrfTensor):
+            self._check_beside(stage, "the VRF tensor")
         return self._after(stage, vector.binary(self._enter(stage), stage, op, other))
 
     def vector_fxp(self, op: vector.FxpBinaryOp, operand: VrfTensor | int) -> "Stream":
@@ -213,6 +222,7 @@ class Stream:
         stage = "commit_view"
         flow: Flow = self._enter(stage)
         target = destination(dst, Memory.DM, stage)
+        self._check_beside(stage, "the destination", target.corner)
         transfers.check_destination(target, flow.sources[0], flow.dtype, stage)
         plan = commit.plan_commit(flow.machine.geometry, flow.shape, target.shape, flow.dtype)
         flow.machine.use(target.storage.lease, *flow.leases)
@@ -221,6 +231,7 @@ class Stream:
 
     def _store(self, stage: str, flow: Flow, shape: Shape, plan: Plan) -> Ref:
         machine, site = flow.machine, user_site()
+        self._check_beside(stage, "a new tensor")
         nbytes = rules.footprint(machine.geometry, shape, flow.dtype)
         result = flow.computed(plan, shape)
         result.storage.lease = Lease(machine.memories[shape.memory], (nbytes, site, shape))

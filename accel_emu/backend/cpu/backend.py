@@ -1,14 +1,14 @@
 """Runs commands on the CPU."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from accel_emu.backend import generic, rows
-from accel_emu.backend.base import Backend, Buffer, Command, Gemm, Operand, RowMove
+from accel_emu.backend.base import Backend, Buffer, Command, Fault, FaultLog, Gemm, Operand, RowMove
 from accel_emu.backend.batches import Batch, alignment_of, command_of
 from accel_emu.backend.cpu import blocked, gemm, jit, pool, workers
 from accel_emu.ir.program import Program
@@ -124,7 +124,7 @@ class CpuBackend(Backend):
         return _command(plan, program)
 
     def move_rows(
-        self, move: RowMove, operands: Sequence[Operand], fault: Callable[[int], Exception]
+        self, move: RowMove, operands: Sequence[Operand], fault: Fault, log: FaultLog
     ) -> None:
         index, origin = operands[rows.INDEX]
         ends = [operands[column] for column in rows.sides(move.scatter)]

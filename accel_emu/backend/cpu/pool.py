@@ -33,6 +33,18 @@ def capacity() -> int:
     return min(limits)
 
 
+def _too_large(nbytes: int) -> OutOfMemoryError:
+    return OutOfMemoryError(
+        f"the host cannot allocate {nbytes:,} bytes (it has {capacity():,} in all); "
+        "use a smaller tensor, or free others"
+    )
+
+
+def check_fits(nbytes: int) -> None:
+    if nbytes > capacity():
+        raise _too_large(nbytes)
+
+
 class _Lease:
     """The base of every view of a block. The block is reused when the last view has gone."""
 
@@ -84,8 +96,5 @@ def _lease(nbytes: int) -> Array:
             block = np.empty(nbytes + _PAGE, np.uint8)
     if block is None:
         _idle.clear()
-        raise OutOfMemoryError(
-            f"the host cannot allocate {nbytes:,} bytes (it has {capacity():,} in all); "
-            "use a smaller tensor, or free others"
-        )
+        raise _too_large(nbytes)
     return np.asarray(_Lease(block, nbytes))

@@ -1,7 +1,6 @@
 """Runs commands on a CUDA device. They only queue work, and return."""
 
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -9,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from accel_emu.backend import generic, rows
-from accel_emu.backend.base import Backend, Buffer, Command, Gemm, Operand, RowMove
+from accel_emu.backend.base import Backend, Buffer, Command, Fault, FaultLog, Gemm, Operand, RowMove
 from accel_emu.backend.batches import Batch, alignment_of, command_of
 from accel_emu.backend.cuda import copies, row_moves
 from accel_emu.backend.cuda.arguments import pack
 from accel_emu.backend.cuda.device import THREADS, Device, Launcher, Matrix
+from accel_emu.backend.cuda.faults import DeviceFaults
 from accel_emu.backend.cuda.mirrors import Mirrors
 from accel_emu.errors import BackendError
 from accel_emu.ir import cuda
@@ -23,7 +23,6 @@ from accel_emu.layout.dtypes import Array, DType
 from accel_emu.layout.plan import Plan
 
 _MOST_BLOCKS = 1 << 20
-_MOST_UNCHECKED = 4096  # gathers and scatters whose verdict the host has yet to read
 
 
 @dataclass(frozen=True)
@@ -72,9 +71,6 @@ class CudaBackend(Backend):
         self._compile = lru_cache(maxsize=None)(device.compile)
         self._commands = lru_cache(maxsize=4096)(self._command)
         self._mirrors = Mirrors()
-        self._operations = itertools.count(1)
-        self._unchecked: dict[int, Callable[[int], Exception]] = {}
-        self._faults = self._zeros(3)
 
     def _zeros(self, words: int) -> Buffer:
         buffer = self.allocate(8 * words)
@@ -95,9 +91,7 @@ class CudaBackend(Backend):
         return buffer, tuple(stride // array.itemsize for stride in strides)
 
     def to_host(self, buffer: Buffer) -> Array:
-        data = self.device.download(buffer)
-        self._raise_fault()
-        return data
+        return self.device.download(buffer)
 
     def index_values(self, buffer: Buffer) -> Array:
         mirror = self._mirrors.get(buffer)
@@ -134,17 +128,16 @@ class CudaBackend(Backend):
         return self._commands(plan, program)
 
     def move_rows(
-        self, move: RowMove, operands: Sequence[Operand], fault: Callable[[int], Exception]
+        self, move: RowMove, operands: Sequence[Operand], fault: Fault, log: FaultLog
     ) -> None:
         (data, data_origin), (table, table_origin), (index, index_origin) = operands
-        operation = next(self._operations)
         if (values := self._mirrors.get(index)) is not None:
             rows.resolve(move, values[index_origin:], fault)
-        elif len(self._unchecked) >= _MOST_UNCHECKED:
-            self.synchronize()
+        assert isinstance(log, DeviceFaults)
+        record, operation = log.expect(fault if values is None else None)
         launches, word, claim_count = row_moves.configure(move, alignment_of(operands[:2]))
         claims = self._zeros(claim_count) if move.scatter else None
-        head = [data.pointer, table.pointer, index.pointer + 4 * index_origin, self._faults.pointer]
+        head = [data.pointer, table.pointer, index.pointer + 4 * index_origin, record]
         head += [claims.pointer if claims else 0, operation]
         packed = [
             pack([*head, data_origin // word + first, *others, table_origin // word, *each.words])
@@ -156,9 +149,10 @@ class CudaBackend(Backend):
                 self._compile(each.check)(each.check_blocks, 1, argument)
         for each, argument in zip(launches, packed, strict=True):
             self._compile(each.move)(each.move_blocks, 1, argument)
-        if values is None:
-            self._unchecked[operation] = fault
         self._mirrors.forget(table if move.scatter else data)
+
+    def fault_log(self) -> FaultLog:
+        return DeviceFaults(self.device, self._zeros)
 
     def gemm(self, shape: Gemm, out: Buffer, left: Buffer, right: Buffer) -> None:
         batch, m, n, k, first, stop = shape
@@ -176,13 +170,3 @@ class CudaBackend(Backend):
 
     def synchronize(self) -> None:
         self.device.synchronize()
-        self._raise_fault()
-
-    def _raise_fault(self) -> None:
-        """Reports the first bad index that the GPU has met since the last look."""
-        unchecked, self._unchecked = self._unchecked, {}
-        if unchecked:
-            operation, _, value = self.device.download(self._faults).view(np.int64).tolist()
-            if operation:
-                self._faults = self._zeros(3)
-                raise unchecked[operation](value)

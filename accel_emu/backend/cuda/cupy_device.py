@@ -1,7 +1,7 @@
 """A real GPU, through CuPy."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,10 @@ from accel_emu.layout.dtypes import Array, DType
 _OLDEST = 75
 _CUDA_TYPES = {dtypes.f32: 0, dtypes.bf16: 14}  # CUDA_R_32F and CUDA_R_16BF
 _ONE, _ZERO = np.ones((), np.float32), np.zeros((), np.float32)
+
+
+def _failure(error: Exception) -> BackendError:
+    return BackendError(f"CuPy cannot use the GPU: {' '.join(str(error).split())}")
 
 
 class CupyDevice:
@@ -34,8 +38,17 @@ class CupyDevice:
 
     @contextmanager
     def _current(self) -> Iterator[None]:
-        with self._cupy.cuda.Device(self._gpu.id), self._stream:
-            yield
+        try:
+            with self._cupy.cuda.Device(self._gpu.id):
+                # Leaving `with stream` would forget a stream that the user chose by `use()`.
+                previous = self._cupy.cuda.get_current_stream()
+                self._stream.use()
+                try:
+                    yield
+                finally:
+                    previous.use()
+        except RuntimeError as error:
+            raise _failure(error) from error
 
     def allocate(self, nbytes: int) -> Buffer:
         try:
@@ -75,11 +88,11 @@ class CupyDevice:
         def launch(x: int, y: int, argument: bytes) -> None:
             # CuPy passes an array of one element by value.
             by_value = np.frombuffer(argument, f"V{len(argument)}")
-            if current() == gpu:
-                function((x, y), (THREADS,), (by_value,), 0, stream)
-            else:
-                with self._current():
-                    launch(x, y, argument)
+            try:
+                with nullcontext() if current() == gpu else self._current():
+                    function((x, y), (THREADS,), (by_value,), 0, stream)
+            except RuntimeError as error:
+                raise _failure(error) from error
 
         return launch
 
@@ -115,6 +128,5 @@ def open_device() -> CupyDevice:
         device.compile(nvrtc.instantiate("strided_copy", BITS=128, WIDE=0))
         device._gpu.cublas_handle  # noqa: B018
     except (ImportError, OSError, RuntimeError) as error:
-        cause = " ".join(str(error).split())
-        raise BackendError(f"CuPy cannot use a GPU: {cause}") from error
+        raise _failure(error) from error
     return device

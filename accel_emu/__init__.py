@@ -36,9 +36,9 @@ from accel_emu.layout.dtypes import (
 )  # fmt: skip
 from accel_emu.layout.expression import Padding
 from accel_emu.layout.mapping import Axes, Mapping, axes
+from accel_emu.layout.swizzle import Swizzle, SwizzleMode
 from accel_emu.machine.arrays import as_numpy
 from accel_emu.machine.dm import DmTensor, DmTensorView, DmTensorViewMut
-from accel_emu.machine.dma import DmaContext
 from accel_emu.machine.hbm import HbmTensor, HbmTensorView, HbmTensorViewMut
 from accel_emu.machine.host import HostTensor
 from accel_emu.machine.spec import RNGD, ChipSpec
@@ -54,19 +54,82 @@ from accel_emu.tensor_unit.vector import (
     FxpBinaryOp,
     TagMode,
 )
+from accel_emu.tiles.descriptor import TensorMapInterleave
+from accel_emu.tiles.dma import DmaContext
+from accel_emu.tiles.strided_tile import MatrixLayout, StageMemoryConfig, StridedTile
+from accel_emu.tiles.tensor_map import TensorMap
+from accel_emu.tiles.writer import TensorWriter, WriterConfig
 
 # Last, since the workloads are written on the names above.
 from accel_emu import workloads  # isort: skip
 
 __version__ = "0.1.0"
 __all__ = [
-    "RNGD", "ArgumentError", "Axes", "BackendError", "CapacityError", "ChipSpec",
-    "ClipBinaryOpF32", "ClipBinaryOpI32", "Context", "DmTensor", "DmTensorView",
-    "DmTensorViewMut", "DmaContext", "EmulatorError", "Event", "ForeignTensorError", "FpBinaryOp",
-    "FxpBinaryOp", "HardwareRuleError", "HbmTensor", "HbmTensorView", "HbmTensorViewMut",
-    "HostTensor", "LaneMode", "Mapping", "MappingError", "OutOfBoundsError", "OutOfMemoryError",
-    "Padding", "ReadOnlyError", "ShufflePatternError", "Stream", "TagMode", "Trace", "TrfTensor",
-    "TuContext", "UndefinedValueError", "VrfTensor", "WrongEngineError", "as_numpy", "axes",
-    "bf16", "f4e2m1", "f8e4m3", "f8e5m2", "f16", "f32", "f64", "i4", "i8", "i16", "i32", "i64",
-    "u8", "u16", "u32", "u64", "workloads",
+    "RNGD",
+    "ArgumentError",
+    "Axes",
+    "BackendError",
+    "CapacityError",
+    "ChipSpec",
+    "ClipBinaryOpF32",
+    "ClipBinaryOpI32",
+    "Context",
+    "DmTensor",
+    "DmTensorView",
+    "DmTensorViewMut",
+    "DmaContext",
+    "EmulatorError",
+    "Event",
+    "ForeignTensorError",
+    "FpBinaryOp",
+    "FxpBinaryOp",
+    "HardwareRuleError",
+    "HbmTensor",
+    "HbmTensorView",
+    "HbmTensorViewMut",
+    "HostTensor",
+    "LaneMode",
+    "Mapping",
+    "MappingError",
+    "MatrixLayout",
+    "OutOfBoundsError",
+    "OutOfMemoryError",
+    "Padding",
+    "ReadOnlyError",
+    "ShufflePatternError",
+    "StageMemoryConfig",
+    "Stream",
+    "StridedTile",
+    "Swizzle",
+    "SwizzleMode",
+    "TagMode",
+    "TensorMap",
+    "TensorMapInterleave",
+    "TensorWriter",
+    "Trace",
+    "TrfTensor",
+    "TuContext",
+    "UndefinedValueError",
+    "VrfTensor",
+    "WriterConfig",
+    "WrongEngineError",
+    "as_numpy",
+    "axes",
+    "bf16",
+    "f4e2m1",
+    "f8e4m3",
+    "f8e5m2",
+    "f16",
+    "f32",
+    "f64",
+    "i4",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
+    "u8",
+    "u16",
+    "u32",
+    "u64",
+    "workloads",
 ]  # fmt: skip

@@ -1,10 +1,10 @@
 """`Context`, which puts the engines together."""
 
 from accel_emu.backend.base import Backend
-from accel_emu.machine.dma import DmaContext
 from accel_emu.machine.machine import Machine
 from accel_emu.machine.spec import RNGD, ChipSpec
 from accel_emu.tensor_unit.engine import TuContext
+from accel_emu.tiles.dma import DmaContext
 
 
 class Context(Machine):

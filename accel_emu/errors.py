@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_MODULES = f"{__package__}.", "dataclasses"
 
 
 class Site(NamedTuple):
@@ -31,13 +32,21 @@ def user_site() -> Site:
     return tuple.__new__(Site, (file, frame.f_lineno))  # twice as fast as Site(...)
 
 
+def _raising_site() -> Site:
+    """As `user_site`, but also past the code that a dataclass of this package generates."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_MODULES):
+        frame = frame.f_back
+    return Site(frame.f_code.co_filename, frame.f_lineno)
+
+
 class EmulatorError(Exception):
     """The base of every error. `site` is the user's line; further facts are attributes."""
 
     def __init__(self, message: str, site: Site | None = None, **facts: Any) -> None:
         super().__init__(message)
         self.message = message
-        self.site = site or user_site()
+        self.site = site or _raising_site()
         self.__dict__.update(facts)
 
     def __str__(self) -> str:

@@ -1,14 +1,18 @@
 """One suite for every back end. ACCEL_EMU_TEST_BACKENDS, a comma-separated list, narrows them."""
 
+import contextlib
 import functools
 import os
 from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
 import accel_emu as ae
 from accel_emu.backend.cuda.backend import CudaBackend
+from accel_emu.backend.cuda.cupy_device import CupyDevice
 from accel_emu.backend.select import gpu_count
 
 from twin import Twin
@@ -37,6 +41,30 @@ def twin_backend(architecture=90):
 @pytest.fixture(scope="session", params=BACKENDS.split(","))
 def backend(request):
     return twin_backend() if request.param == "twin" else ae.Context(backend=request.param).backend
+
+
+@pytest.fixture(scope="session")
+def on_device(backend):
+    """A context manager that gives the function which makes arrays that this back end runs on."""
+
+    @contextlib.contextmanager
+    def arrays():
+        if isinstance(getattr(backend, "device", None), CupyDevice):
+            import cupy
+
+            yield cupy.asarray
+            return
+        # The twin's memory is the host's, so it can stand in for the CPU.
+        with mock.patch("accel_emu.tiles.operands.select", return_value=backend):
+            yield np.array
+
+    return arrays
+
+
+@pytest.fixture
+def device_array(on_device):
+    with on_device() as convert:
+        yield convert
 
 
 @pytest.fixture

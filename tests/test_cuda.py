@@ -8,10 +8,13 @@ import pytest
 
 import accel_emu as ae
 from accel_emu.backend import generic
-from accel_emu.backend.cuda import arguments, nvrtc
+from accel_emu.backend.base import BoxMove
+from accel_emu.backend.cuda import arguments, boxes, nvrtc
 from accel_emu.ir import cuda, numerics
 from accel_emu.ir.program import Program, Step
+from accel_emu.ir.reductions import REDUCTIONS, round_to_tf32
 from accel_emu.layout.dtypes import BITS
+from accel_emu.layout.traversal import RowAxis, Traversal
 
 from conftest import twin_backend
 from helpers import download, filled, upload
@@ -21,6 +24,11 @@ HAND_WRITTEN = {
     "strided_copy": [{"BITS": bits} for bits in WORDS],
     "transpose": [{"BITS": bits, "PACK": 1} for bits in WORDS]
     + [{"BITS": 32, "PACK": pack} for pack in (2, 4)],
+    "boxes": [
+        {"AXES": axes, "ITEM": item, "UNIT": unit, "STORE": store, "HAS_FUNCTION": 0}
+        for axes, item, unit in [(1, 1, 16), (2, 2, 2), (3, 4, 8), (5, 8, 16)]
+        for store in (0, 1)
+    ],
     "check_rows": [{}],
     "move_rows": [{"BITS": bits, "SCATTER": way} for bits in (4, *WORDS) for way in (0, 1)],
 }
@@ -35,6 +43,13 @@ def sources(name):
     if name in HAND_WRITTEN:
         variants = itertools.product(HAND_WRITTEN[name], (0, 1))
         return [nvrtc.instantiate(name, **constants, WIDE=wide) for constants, wide in variants]
+    if name == "conversions":
+        uses = [(True, *each) for table in REDUCTIONS.values() for each in table.items()]
+        walk = Traversal((RowAxis(1, 16, 1, 1),), 1, 16, 16, 4, 16, ae.Swizzle.none())
+        return [
+            boxes.source(BoxMove(walk._replace(item=dtype.itemsize), store, 0, function), 16, False)
+            for store, dtype, function in [*uses, (False, ae.f32, round_to_tf32)]
+        ]
     variants = [
         generic.Variant(program, 2, lanes, (True,) * len(program.bits), counter, on_gpu=True)
         for program in PROGRAMS
@@ -45,7 +60,7 @@ def sources(name):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the dev extra has NVRTC on Linux only")
 @pytest.mark.parametrize("architecture", [75, 80, 90])
-@pytest.mark.parametrize("name", [*HAND_WRITTEN, "emitted"])
+@pytest.mark.parametrize("name", [*HAND_WRITTEN, "emitted", "conversions"])
 def test_nvrtc_compiles(name, architecture):
     for source in sources(name):
         assert nvrtc.compile(source, architecture).startswith(b"\x7fELF")

@@ -1,15 +1,19 @@
 """What a back end must do."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from accel_emu.ir.numerics import Function
 from accel_emu.ir.program import Program
 from accel_emu.layout.dtypes import Array, DType
-from accel_emu.layout.plan import Plan
+from accel_emu.layout.plan import Plan, flat
+from accel_emu.layout.traversal import Traversal
 
 
 @dataclass(slots=True, weakref_slot=True, eq=False)
@@ -46,6 +50,44 @@ class RowMove(NamedTuple):
     divisor: int  # an index value divided by this is a row number
 
 
+@dataclass(frozen=True, eq=False)
+class BoxMove:
+    """Loads of boxes from a tensor into their stages, or stores. It compares by identity."""
+
+    traversal: Traversal
+    store: bool
+    fill: int = 0  # the bits that a load gives outside the tensor, over 64 bits
+    function: Function | None = None  # of a loaded value, or of the old and the stored one
+
+    @cached_property
+    def alignment(self) -> int:
+        return math.gcd(self.traversal.unit, *(axis.stride for axis in self.traversal.axes))
+
+    def unit(self, *offsets: int) -> int:
+        """The bytes that move together, given all the further offsets that a launch adds."""
+        return max(self.traversal.item, math.gcd(self.alignment, *offsets))
+
+
+class BoxTable(NamedTuple):
+    """A table of `layout.traversal`, in the back end's memory."""
+
+    buffer: Buffer
+    boxes: int
+    alignment: int  # divides every box's stage and column
+
+
+class Repeats(NamedTuple):
+    """How often a table's boxes are moved, each time so many bytes further on."""
+
+    times: int = 1
+    in_tensor: int = 0
+    in_stage: int = 0
+
+
+# Takes the addresses of the tensor and of the stages. No two stored boxes overlap.
+BoxCommand: TypeAlias = Callable[[int, int, BoxTable, Repeats], None]
+
+
 class Gemm(NamedTuple):
     """`out[b, m, n]` = the f32 sum over `first <= k < stop` of `left[b, m, k] * right[b, n, k]`."""
 
@@ -74,6 +116,17 @@ class Backend(ABC):
     def to_host(self, buffer: Buffer) -> Array:
         """A buffer's bytes, once queued work is done. They may share its memory."""
 
+    def holds(self, array: Any) -> bool:
+        """Whether an array's memory is this back end's to use in place."""
+        return isinstance(array, np.ndarray)
+
+    def shown(self, dtype: DType) -> DType:
+        """The dtype that `expose` gives such values."""
+        return dtype
+
+    def overwriting(self, buffer: Buffer) -> None:  # noqa: B027
+        """Warns that a box command is about to write to a buffer."""
+
     def index_values(self, buffer: Buffer) -> Array:
         """A buffer's i32 values, to be read only. It waits for the device only if it must."""
         return self.to_host(buffer).view(np.int32)
@@ -91,6 +144,9 @@ class Backend(ABC):
     ) -> None:
         self.command(plan, program)(operands, scalars)
 
+    def zero(self, buffer: Buffer) -> None:
+        self.map(flat(-(-buffer.nbytes // 8), 1), Program((64,)), [(buffer, 0)], [0])
+
     @abstractmethod
     def move_rows(
         self, move: RowMove, operands: Sequence[Operand], fault: Fault, log: FaultLog
@@ -103,6 +159,9 @@ class Backend(ABC):
 
     def fault_log(self) -> FaultLog:
         return FaultLog()
+
+    @abstractmethod
+    def box_command(self, move: BoxMove) -> BoxCommand: ...
 
     @abstractmethod
     def gemm(self, shape: Gemm, out: Buffer, left: Buffer, right: Buffer) -> None: ...

@@ -41,6 +41,14 @@ class Value:
     __le__, __ge__ = _operator("le"), _operator("le", swapped=True)
     equals = _operator("eq")
 
+    def __divmod__(self, other: Index) -> tuple["Value", "Value"]:
+        """Of numbers that are not negative."""
+        unsigned = Type("u", self.type.bits)
+        left = self.bitcast(unsigned)
+        right = other.bitcast(unsigned) if isinstance(other, Value) else other
+        scalar = self.type.vector(1)
+        return (left // right).bitcast(scalar), (left % right).bitcast(scalar)
+
     def __bool__(self) -> bool:
         raise TypeError("a kernel's value is not known while the kernel is built")
 

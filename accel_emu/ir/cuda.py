@@ -32,6 +32,15 @@ def emit(kernel: Kernel) -> str:
     return "\n".join(lines) + "\n"
 
 
+def emit_function(kernel: Kernel, name: str) -> str:
+    """One work item's body as a device function, for a hand-written kernel to call."""
+    parameters = ", ".join(
+        f"{'u8*' if isinstance(each, Pointer) else 'i64'} {each.name}" for each in kernel.parameters
+    )
+    head = ['#include "lanes.cuh"', f"__device__ __forceinline__ void {name}({parameters}) {{"]
+    return "\n".join([*head, *_block(kernel.body), "}", ""])
+
+
 def _scalar(type: Type) -> str:
     return "bool" if type.kind == "b" else f"{type.kind}{type.bits}"
 

@@ -12,18 +12,18 @@ from accel_emu.layout import dtypes
 
 Function = Callable[..., Value]
 
-_SIGN, _MAGNITUDE = 0x80000000, 0x7FFFFFFF
-_INFINITY, _QUIET_NAN, _LEAST_NORMAL = 0x7F800000, 0x7FC00000, 0x00800000
+SIGN, MAGNITUDE = 0x80000000, 0x7FFFFFFF
+INFINITY, _QUIET_NAN, _LEAST_NORMAL = 0x7F800000, 0x7FC00000, 0x00800000
 
 
 def _flush(bits: Value) -> Value:
     """The chip has no f32 subnormals, and one NaN."""
-    magnitude = bits & _MAGNITUDE
-    finite = (magnitude < _LEAST_NORMAL).select(bits & _SIGN, bits)
-    return (magnitude > _INFINITY).select(_QUIET_NAN, finite)
+    magnitude = bits & MAGNITUDE
+    finite = (magnitude < _LEAST_NORMAL).select(bits & SIGN, bits)
+    return (magnitude > INFINITY).select(_QUIET_NAN, finite)
 
 
-def _round_to_even(bits: Value, dropped: int) -> Value:
+def round_to_even(bits: Value, dropped: int) -> Value:
     return (bits + ((1 << dropped - 1) - 1) + ((bits >> dropped) & 1)) >> dropped
 
 
@@ -32,7 +32,7 @@ def _bf16_to_f32(bits: Value) -> Value:
 
 
 def _f32_to_bf16(bits: Value) -> Value:
-    return _round_to_even(_flush(bits), 16).convert(Type("u", 16))
+    return round_to_even(_flush(bits), 16).convert(Type("u", 16))
 
 
 def _widen_f8(bits: Value, fraction: int, bias: int) -> tuple[Value, Value, Value]:
@@ -53,19 +53,19 @@ def _f8e4m3_to_f32(bits: Value) -> Value:
 def _f8e5m2_to_f32(bits: Value) -> Value:
     sign, magnitude, finite = _widen_f8(bits, fraction=2, bias=15)
     return sign | (magnitude > 0x7C).select(
-        _QUIET_NAN, magnitude.equals(0x7C).select(_INFINITY, finite)
+        _QUIET_NAN, magnitude.equals(0x7C).select(INFINITY, finite)
     )
 
 
 def _signed_f8(bits: Value, magnitude: Value, nan: int) -> Value:
-    signed = ((bits & _SIGN) >> 24) | magnitude
-    return ((bits & _MAGNITUDE) > _INFINITY).select(nan, signed).convert(U8)
+    signed = ((bits & SIGN) >> 24) | magnitude
+    return ((bits & MAGNITUDE) > INFINITY).select(nan, signed).convert(U8)
 
 
 def _f32_to_f8e4m3(bits: Value) -> Value:
     """Ties go to even, and overflow clamps to 448."""
-    magnitude = bits & _MAGNITUDE
-    normal = (_round_to_even(magnitude, 20) - (120 << 3)).minimum(0x7E)
+    magnitude = bits & MAGNITUDE
+    normal = (round_to_even(magnitude, 20) - (120 << 3)).minimum(0x7E)
     # The last place of 2**14 is the least subnormal, so the addition does the rounding.
     subnormal = (magnitude.bitcast(F32) + 2.0**14).bitcast(U32) - (141 << 23)
     return _signed_f8(bits, (magnitude < 121 << 23).select(subnormal, normal), 0x7F)
@@ -73,7 +73,7 @@ def _f32_to_f8e4m3(bits: Value) -> Value:
 
 def _f32_to_f8e5m2(bits: Value) -> Value:
     """Ties go away from zero, overflow gives infinity, and a subnormal never rounds to normal."""
-    magnitude = bits & _MAGNITUDE
+    magnitude = bits & MAGNITUDE
     normal = (((magnitude + (1 << 20)) >> 21) - (112 << 2)).minimum(0x7C)
     halves = (magnitude.minimum(113 << 23).bitcast(F32) * 2.0**17).convert(I32).bitcast(U32)
     subnormal = ((halves + 1) >> 1).minimum(3)

@@ -200,6 +200,12 @@ def identity(boxes: Sequence[Box]) -> Plan:
     return Plan(tuple(box.select(0, 0) for box in boxes))
 
 
+@lru_cache(maxsize=256)
+def flat(cells: int, columns: int) -> Plan:
+    """Consecutive cells in every column."""
+    return Plan((regions.interval(0, cells).select(*[0] * columns),))
+
+
 def first_copy(digits: Digits) -> Digits:
     """The digits with every repeat of a bare number turned into padding."""
 

@@ -11,8 +11,8 @@ from accel_emu.machine.storage import Ref
 from accel_emu.machine.tensor import OnDevice, operand
 
 
-class DmaContext(Engine):
-    """`ctx.pdma` joins the host and HBM, `ctx.tdma` HBM and DM. Both copy within HBM."""
+class ShuffleEngine(Engine):
+    """The methods of `DmaContext` that need no tensor map."""
 
     def _shuffle(self, tensor: OnDevice, memory: Memory, level: str, pattern: Iterable[int]) -> Ref:
         source = operand(tensor, memory, f"the source of this {level} shuffle")

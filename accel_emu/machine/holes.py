@@ -39,7 +39,7 @@ class Mask:
 
     def __init__(self, size: int, holes: Holes) -> None:
         self._codes = np.zeros(size, np.uint8)
-        self._origins: list[Origin] = []
+        self.origins: list[Origin] = []
         self._count = 0
         self.write((), holes)
 
@@ -55,9 +55,25 @@ class Mask:
         for box in defined:
             self._set(box, 0)
         for box, origin in holes:
-            if origin not in self._origins and len(self._origins) < 255:
-                self._origins.append(origin)
-            self._set(box, 1 + (self._origins.index(origin) if origin in self._origins else 254))
+            self._set(box, self.code_of(origin))
+
+    def code_of(self, origin: Origin) -> int:
+        if origin not in self.origins and len(self.origins) < 255:
+            self.origins.append(origin)
+        return 1 + (self.origins.index(origin) if origin in self.origins else 254)
+
+    def _blocks(self, width: int) -> Array:
+        return self._codes[: len(self._codes) // width * width].view(f"V{width}")
+
+    def get_blocks(self, numbers: Array, width: int) -> Array:
+        """The codes of the numbered blocks of `width` positions, one after another."""
+        return self._blocks(width)[numbers].view(np.uint8)
+
+    def set_blocks(self, numbers: Array, width: int, codes: Array) -> None:
+        """The blocks must be distinct."""
+        before = np.count_nonzero(self.get_blocks(numbers, width))
+        self._count += int(np.count_nonzero(codes)) - int(before)
+        self._blocks(width)[numbers] = codes.view(f"V{width}")
 
     def _rows(self, row: Nest, column: int) -> Array:
         """A view in which index `i` gives the codes of a row that starts at position `i`."""
@@ -81,7 +97,7 @@ class Mask:
             codes = regions.view(self._codes, Nest(nest.offsets, tuple(loops)), column)
             loops += (loop for loop in nest.loops if not loop.strides[column])
             for part, code in _runs(Nest(nest.offsets, tuple(loops)), 0, codes):
-                found += holes_in(regions.boxes([part], 0), self._origins[code - 1])
+                found += holes_in(regions.boxes([part], 0), self.origins[code - 1])
         return tuple(found)
 
 

@@ -90,13 +90,17 @@ class Storage:
             if borrower := weak():
                 borrower.rearrange(_compacted(borrower.shape, borrower.placement))
 
-    def store_padding(self) -> None:
-        """Gives every position an address, since padding is about to be treated as live."""
-        if self.has_padding:
-            return
+    def make_dense(self) -> None:
+        """Lays the buffer out as the chip would, so that positions are addresses."""
         whole = placements.dense(self.shape.size)
         if self.borrowed or self.placement.modes != whole.modes:
             self.rearrange(whole)
+
+    def store_padding(self) -> None:
+        """Starts to track padding, since some is about to be treated as live."""
+        if self.has_padding:
+            return
+        self.make_dense()
         self.has_padding = True
         if self.machine.check:
             padding = regions.subtract([regions.interval(0, self.shape.size)], self.shape.live)

@@ -33,6 +33,10 @@ class OnDevice:
         return self._ref.storage.dtype
 
     @property
+    def _is_writable(self) -> bool:
+        return self._mutable or isinstance(self, Exportable)
+
+    @property
     def chip(self) -> Mapping:
         return self._ref.shape["chip"]
 
@@ -155,7 +159,7 @@ def operand(value: object, memory: Memory, role: str) -> Ref:
 def destination(value: object, memory: Memory, operation: str) -> Ref:
     """A mutable view, or a whole tensor, for an operation to write."""
     ref = operand(value, memory, f"the destination of {operation}")
-    if isinstance(value, Tiled) and not value._mutable:
+    if isinstance(value, OnDevice) and not value._is_writable:
         raise ReadOnlyError(f"{operation} cannot write through a read-only view; use view_mut()")
     return ref
 

@@ -19,7 +19,7 @@ from accel_emu.layout.digits import Digit
 from accel_emu.layout.dtypes import BITS, bf16, f8e4m3, f8e5m2, f32, i4, i8, i32
 from accel_emu.layout.nest import Loop, Nest
 from accel_emu.layout.placement import Mode, Placement
-from accel_emu.layout.plan import Plan
+from accel_emu.layout.plan import Plan, flat
 from accel_emu.layout.regions import Box
 from accel_emu.machine.holes import Origin, holes_in
 from accel_emu.machine.shape import SPATIAL, Shape
@@ -126,7 +126,7 @@ def _integer_gemm(backend: Backend, shape: Gemm, bits: int, left: Buffer, right:
     """Sums runs of K that are short enough to be exact in f32, and adds them as integers."""
     run = 2**24 >> 2 * (bits - 1)
     cells = shape.batch * shape.m * shape.n
-    plans = [_flat(cells, columns) for columns in (2, 3)]
+    plans = [flat(cells, columns) for columns in (2, 3)]
     partial, totals = backend.allocate(4 * cells), list[Buffer]()
     for first in range(0, shape.k, run):
         backend.gemm(
@@ -138,11 +138,6 @@ def _integer_gemm(backend: Backend, shape: Gemm, bits: int, left: Buffer, right:
         backend.map(plans[len(totals)], program, [(buffer, 0) for buffer in buffers])
         totals = buffers[:1]
     return totals[0]
-
-
-@lru_cache(maxsize=256)
-def _flat(cells: int, columns: int) -> Plan:
-    return Plan((regions.interval(0, cells).select(*[0] * columns),))
 
 
 def multiply(left: Flow, right: Flow, sums: Sums) -> Ref:

@@ -72,6 +72,12 @@ class Twin:
     def expose(self, buffer, dtype, shape):
         return np.ndarray(shape, dtype, buffer.memory)
 
+    def holds(self, array):
+        return isinstance(array, np.ndarray)
+
+    def shown(self, dtype):
+        return dtype
+
     def dlpack(self, array, **options):
         return array.__dlpack__(**options)
 

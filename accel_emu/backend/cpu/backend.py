@@ -1,26 +1,41 @@
 """Runs commands on the CPU."""
 
+import math
 import struct
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from accel_emu.backend import generic, rows
-from accel_emu.backend.base import Backend, Buffer, Command, Fault, FaultLog, Gemm, Operand, RowMove
+from accel_emu.backend.base import (
+    Backend,
+    BoxCommand,
+    BoxMove,
+    BoxTable,
+    Buffer,
+    Command,
+    Fault,
+    FaultLog,
+    Gemm,
+    Operand,
+    Repeats,
+    RowMove,
+)
 from accel_emu.backend.batches import Batch, alignment_of, command_of
-from accel_emu.backend.cpu import blocked, gemm, jit, pool, workers
+from accel_emu.backend.cpu import blocked, boxes, gemm, jit, pool, workers
 from accel_emu.ir.program import Program
 from accel_emu.layout import dtypes
 from accel_emu.layout.dtypes import Array, DType
 from accel_emu.layout.plan import Plan
+from accel_emu.layout.traversal import CHUNK
 
 # Below this many cells, compiling for the shape would cost far more than it saves.
 SPECIALISE_FROM = 1 << 18
 _BYTES_PER_THREAD = 1 << 19
 _BYTES_PER_TASK = 1 << 22
-_RANGE = struct.Struct("2q")
+_RANGE, _BOXES = struct.Struct("2q"), struct.Struct("8q")
 
 
 class _Kernel(NamedTuple):
@@ -100,6 +115,34 @@ def _command(plan: Plan, program: Program) -> Command:
     return command_of(plan, launches)
 
 
+@lru_cache(maxsize=1024)
+def _box_kernel(variant: boxes.Variant) -> jit.Compiled:
+    return jit.compile(boxes.build(variant))
+
+
+@lru_cache(maxsize=1024)
+def _box_launch(move: BoxMove, unit: int, streaming: bool) -> tuple[jit.Compiled, bytes, int]:
+    variant, words, parts = boxes.configure(move, unit, streaming)
+    return _box_kernel(variant), struct.pack(f"{len(words)}q", *words), parts
+
+
+def _move_boxes(move: BoxMove, tensor: int, staged: int, table: BoxTable, repeats: Repeats) -> None:
+    (buffer, count, alignment), (times, in_tensor, in_stage) = table, repeats
+    unit = move.unit(tensor, staged, alignment, in_tensor, in_stage)
+    nbytes = move.traversal.rows * move.traversal.row_bytes * count * times
+    streaming = (
+        nbytes >= blocked.STREAM_FROM
+        and unit == CHUNK
+        and boxes.fills_lines(
+            move, math.gcd(*((tensor, in_tensor) if move.store else (staged, in_stage)), alignment)
+        )
+    )
+    function, own, parts = _box_launch(move, unit, streaming)
+    items = parts * count * times
+    words = _BOXES.pack(0, items, tensor, staged, buffer.pointer, count, in_tensor, in_stage) + own
+    (function if nbytes < _BYTES_PER_THREAD else _in_threads(function, items, nbytes))(words)
+
+
 class CpuBackend(Backend):
     name = "cpu"
     gemm_dtype = dtypes.f32
@@ -136,6 +179,9 @@ class CpuBackend(Backend):
                 program = Program((move.bits,) * 2)
                 kernel = _kernel(batch, program, batch.cells * len(starts))
                 _launch(kernel, program, starts // kernel.word)(ends, ())
+
+    def box_command(self, move: BoxMove) -> BoxCommand:
+        return partial(_move_boxes, move)
 
     def gemm(self, shape: Gemm, out: Buffer, left: Buffer, right: Buffer) -> None:
         batch, m, n, k, first, stop = shape

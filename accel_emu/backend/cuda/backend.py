@@ -8,9 +8,22 @@ from typing import Any
 import numpy as np
 
 from accel_emu.backend import generic, rows
-from accel_emu.backend.base import Backend, Buffer, Command, Fault, FaultLog, Gemm, Operand, RowMove
+from accel_emu.backend.base import (
+    Backend,
+    BoxCommand,
+    BoxMove,
+    BoxTable,
+    Buffer,
+    Command,
+    Fault,
+    FaultLog,
+    Gemm,
+    Operand,
+    Repeats,
+    RowMove,
+)
 from accel_emu.backend.batches import Batch, alignment_of, command_of
-from accel_emu.backend.cuda import copies, row_moves
+from accel_emu.backend.cuda import arguments, boxes, copies, row_moves
 from accel_emu.backend.cuda.arguments import pack
 from accel_emu.backend.cuda.device import THREADS, Device, Launcher, Matrix
 from accel_emu.backend.cuda.faults import DeviceFaults
@@ -18,7 +31,7 @@ from accel_emu.backend.cuda.mirrors import Mirrors
 from accel_emu.errors import BackendError
 from accel_emu.ir import cuda
 from accel_emu.ir.program import Program
-from accel_emu.layout import dtypes, regions
+from accel_emu.layout import dtypes
 from accel_emu.layout.dtypes import Array, DType
 from accel_emu.layout.plan import Plan
 
@@ -56,11 +69,6 @@ def _generic_source(variant: generic.Variant) -> str:
     return cuda.emit(generic.build(variant))
 
 
-@lru_cache(maxsize=256)
-def _words(count: int) -> Plan:
-    return Plan((regions.interval(0, count),))
-
-
 class CudaBackend(Backend):
     name = "cuda"
 
@@ -74,7 +82,7 @@ class CudaBackend(Backend):
 
     def _zeros(self, words: int) -> Buffer:
         buffer = self.allocate(8 * words)
-        self.map(_words(words), Program((64,)), [(buffer, 0)], [0])
+        self.zero(buffer)
         return buffer
 
     def allocate(self, nbytes: int) -> Buffer:
@@ -92,6 +100,15 @@ class CudaBackend(Backend):
 
     def to_host(self, buffer: Buffer) -> Array:
         return self.device.download(buffer)
+
+    def holds(self, array: Any) -> bool:
+        return self.device.holds(array)
+
+    def shown(self, dtype: DType) -> DType:
+        return self.device.shown(dtype)
+
+    def overwriting(self, buffer: Buffer) -> None:
+        self._mirrors.forget(buffer)
 
     def index_values(self, buffer: Buffer) -> Array:
         mirror = self._mirrors.get(buffer)
@@ -153,6 +170,18 @@ class CudaBackend(Backend):
 
     def fault_log(self) -> FaultLog:
         return DeviceFaults(self.device, self._zeros)
+
+    def box_command(self, move: BoxMove) -> BoxCommand:
+        def command(tensor: int, staged: int, table: BoxTable, repeats: Repeats) -> None:
+            unit = move.unit(tensor, staged, table.alignment, *repeats[1:])
+            chunks = move.traversal.rows * (move.traversal.row_bytes // unit)
+            chunks *= table.boxes * repeats.times
+            head = [tensor, staged, table.buffer.pointer, *repeats[1:], chunks]
+            argument = pack([*head, *arguments.divisor(table.boxes), *boxes.words(move, unit)])
+            launcher = self._compile(boxes.source(move, unit, chunks >= arguments.WIDE_FROM))
+            launcher(-(-chunks // (THREADS * boxes.CHUNKS_PER_THREAD)), 1, argument)
+
+        return command
 
     def gemm(self, shape: Gemm, out: Buffer, left: Buffer, right: Buffer) -> None:
         batch, m, n, k, first, stop = shape

@@ -70,9 +70,13 @@ class CupyDevice:
             return np.asarray(buffer.memory[: buffer.nbytes].get())
 
     def expose(self, buffer: Buffer, dtype: DType, shape: tuple[int, ...]) -> Any:
-        # CuPy has no f8 types, so their bits show as u8.
-        shown = dtypes.u8 if dtype in (dtypes.f8e4m3, dtypes.f8e5m2) else dtype
-        return self._cupy.ndarray(shape, shown, buffer.memory.data)
+        return self._cupy.ndarray(shape, self.shown(dtype), buffer.memory.data)
+
+    def holds(self, array: Any) -> bool:
+        return isinstance(array, self._cupy.ndarray) and array.device.id == self._gpu.id
+
+    def shown(self, dtype: DType) -> DType:
+        return dtypes.u8 if dtype in (dtypes.f8e4m3, dtypes.f8e5m2) else dtype  # CuPy has no f8
 
     def dlpack(self, array: Any, **options: Any) -> Any:
         with self._current():  # CuPy makes the consumer's stream wait for the current one

@@ -1,0 +1,1 @@
+"""TMA-style boxes, strided tiles and the tensor writer."""

@@ -1,0 +1,84 @@
+"""Runs a move of boxes on a back end, in the stated order."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from accel_emu.backend.base import Backend, BoxCommand, BoxMove, BoxTable, Repeats
+from accel_emu.errors import user_site
+from accel_emu.ir.numerics import Function
+from accel_emu.layout.dtypes import Array
+from accel_emu.layout.traversal import STARTS, Traversal
+from accel_emu.layout.waves import waves
+from accel_emu.tiles import tracking
+from accel_emu.tiles.operands import Strided
+
+ONCE = Repeats()
+
+
+class Boxes:
+    """A table of boxes, in waves that may each be moved in parallel."""
+
+    def __init__(
+        self, backend: Backend, table: Array, overlap: tuple[Array, Sequence[int]] | None = None
+    ) -> None:
+        """`overlap` is the corners and extents of boxes that will be stored."""
+        self.count = len(table)
+        ordered = waves(*overlap) if overlap else None
+        self.waves = [
+            (part, _upload(backend, part))
+            for part in ([table[numbers] for numbers in ordered] if ordered else [table])
+            if len(part)
+        ]
+
+
+def _upload(backend: Backend, table: Array) -> BoxTable:
+    low_bits = int(np.bitwise_or.reduce(table[:, :STARTS], None)) | 128
+    return BoxTable(backend.from_host(table)[0], len(table), low_bits & -low_bits)
+
+
+@lru_cache(maxsize=1024)
+def prepare(
+    backend: Backend, walk: Traversal, store: bool, fill: int = 0, function: Function | None = None
+) -> tuple[BoxMove, BoxCommand]:
+    move = BoxMove(walk, store, fill, function)
+    return move, backend.box_command(move)
+
+
+def run(
+    prepared: tuple[BoxMove, BoxCommand],
+    boxes: Boxes,
+    tensor: Strided,
+    staged: Strided,
+    repeats: Repeats = ONCE,
+    offsets: tuple[int, int] = (0, 0),
+    follow_holes: bool = True,
+) -> None:
+    """`offsets` are bytes into the tensor and into the stages."""
+    move, command = prepared
+    if follow_holes and (tensor.ref or staged.ref):
+        for table, _ in boxes.waves:
+            tracking.carry(move, table, repeats, (tensor.ref, offsets[0]), (staged.ref, offsets[1]))
+    # The destination comes first, since making it writable may move the source.
+    if move.store:
+        in_tensor, in_stage = tensor.address(True), staged.address()
+    else:
+        in_stage, in_tensor = staged.address(True), tensor.address()
+    for _, on_device in boxes.waves:
+        command(in_tensor + offsets[0], in_stage + offsets[1], on_device, repeats)
+
+
+def runs(live: Array) -> Iterator[tuple[int, int]]:
+    """The first index and the length of each run of equal entries that are not all False."""
+    entries, first = live.reshape(len(live), -1).tolist(), 0
+    for index in range(1, len(entries) + 1):
+        if index == len(entries) or entries[index] != entries[first]:
+            if any(entries[first]):
+                yield first, index - first
+            first = index
+
+
+def record(tensor: Strided, operation: str, route: str, nbytes: int) -> None:
+    if tensor.ref:
+        tensor.ref.storage.machine.trace.record(operation, "tdma", route, nbytes, user_site())

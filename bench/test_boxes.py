@@ -41,7 +41,8 @@ def agree(result, others):
 
 
 @pytest.mark.parametrize(("dtype", "cols", "rows", "span"), CASES[:2] if ON_GPU else CASES)
-def test_swizzled(compare, dtype, cols, rows, span):
+@pytest.mark.parametrize("work", ["load", "store", "tile read", "tile write"])
+def test_swizzled(compare, work, dtype, cols, rows, span):
     size, mode = np.dtype(dtype).itemsize, ae.SwizzleMode[f"B{span}"]
     values, box = noise((NBYTES // size // cols, cols), dtype), (rows, span // size)
     down, across, name = len(values) // rows, cols // box[1], f"{box[0]} x {box[1]} u{8 * size}"
@@ -52,18 +53,20 @@ def test_swizzled(compare, dtype, cols, rows, span):
     tile = ae.StridedTile.new_contiguous_mut(boxes, 0, ae.StageMemoryConfig(*box, swizzle=mode))
     plain = tile.read(*box)
 
-    def run(case, ours, result, *view):
-        others = agree(result, box_peers.swizzles(*view, span))
-        compare(SWIZZLED, f"{case} {name}, B{span}", ours, others, copy, 2)
-
-    run("load", lambda: tmap.load(coords), boxes, values, (down, -1, across), (0, 2, 1))
-    run("store", lambda: tmap.store(coords, boxes), tensor, staged, (down, across, -1), (0, 2, 1))
-    run("tile read", lambda: tile.read(*box), plain, staged, (len(coords), -1), (0, 1))
     unswizzled = np.frombuffer(bytearray(box_peers.as_bytes(plain)), dtype)
-    run("tile write", lambda: tile.write(plain), boxes, unswizzled, (len(coords), -1), (0, 1))
+    in_stages = (len(coords), -1), (0, 1)
+    ours, result, *view = {
+        "load": (lambda: tmap.load(coords), boxes, values, (down, -1, across), (0, 2, 1)),
+        "store": (lambda: tmap.store(coords, boxes), tensor, staged, (down, across, -1), (0, 2, 1)),
+        "tile read": (lambda: tile.read(*box), plain, staged, *in_stages),
+        "tile write": (lambda: tile.write(plain), boxes, unswizzled, *in_stages),
+    }[work]
+    others = agree(result, box_peers.swizzles(*view, span))
+    compare(SWIZZLED, f"{work} {name}, B{span}", ours, others, copy, 2)
 
 
-def test_column_major_tiles(compare):
+@pytest.mark.parametrize("work", ["read", "write"])
+def test_column_major_tiles(compare, work):
     staged, mode = noise((NBYTES // 8192, 4096), "u2"), ae.SwizzleMode.B128
     tile = ae.StridedTile.new_contiguous_mut(
         xp.array(staged), 0, ae.StageMemoryConfig(64, 64, 8, COL, mode)
@@ -72,16 +75,13 @@ def test_column_major_tiles(compare):
         tile.read(64, 64),
         mode.swizzle.apply(np.arange(4096), 2).reshape(64, 64).T.ravel(),
     )
-    others = agree(plain, box_peers.reordered(staged, order))
-    copy = peers.plain_copy(staged)
-    compare(
-        SWIZZLED, "tile read 64 x 64 u16, by columns", lambda: tile.read(64, 64), others, copy, 2
-    )
     values = np.frombuffer(bytearray(box_peers.as_bytes(plain)), "u2").reshape(staged.shape)
-    others = agree(staged, box_peers.reordered(values, np.argsort(order)))
-    compare(
-        SWIZZLED, "tile write 64 x 64 u16, by columns", lambda: tile.write(plain), others, copy, 2
-    )
+    ours, result, *view = {
+        "read": (lambda: tile.read(64, 64), plain, staged, order),
+        "write": (lambda: tile.write(plain), staged, values, np.argsort(order)),
+    }[work]
+    others, copy = agree(result, box_peers.reordered(*view)), peers.plain_copy(staged)
+    compare(SWIZZLED, f"tile {work} 64 x 64 u16, by columns", ours, others, copy, 2)
 
 
 @pytest.mark.parametrize(("shape", "step"), [((256, 64, 64, 64), 1), ((512, 64, 64, 128), 2)])
@@ -118,7 +118,8 @@ def test_overhanging_boxes(report):
         )
 
 
-def test_one_small_box(compare):
+@pytest.mark.parametrize("work", ["load", "store"])
+def test_one_small_box(compare, work):
     values, coords = noise((256, 256), "u2"), [[32, 64]]
     tmap = ae.TensorMap.tiled(xp.asarray(values), (32, 64), swizzle=ae.SwizzleMode.B128)
     index = (np.arange(8) ^ np.arange(32)[:, None] % 8)[..., None]
@@ -126,11 +127,8 @@ def test_one_small_box(compare):
         lambda x: box_peers.take_along(x[32:64, 64:128].reshape(32, 8, 8), index, 1), values
     )
     box = tmap.load(coords)
-    for case, ours in {
-        "load": lambda: tmap.load(coords),
-        "store": lambda: tmap.store(coords, box),
-    }.items():
-        compare("One box of 4 KiB, repeated", case, ours, agree(box, others), None, 1, 2000)
+    ours = {"load": lambda: tmap.load(coords), "store": lambda: tmap.store(coords, box)}[work]
+    compare("One box of 4 KiB, repeated", work, ours, agree(box, others), None, 1, 2000)
 
 
 @pytest.mark.skipif(ON_GPU, reason="it measures the host's memory")

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import accel_emu as ae
+from accel_emu.backend.cpu import backend as cpu
 
 from helpers import assert_same_bits, host
 from oracle import random_bits
@@ -30,6 +31,22 @@ def check(case, device_array):
 def test_boxes_match_the_oracle(on_device, kind, operation, rng):
     with on_device() as device_array:
         check(draw(rng, kind, operation), device_array)
+
+
+@pytest.mark.parametrize("operation", ["load", "store", "add"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_cpus_paths_for_large_moves(monkeypatch, kind, operation):
+    monkeypatch.setattr(cpu, "_BYTES_PER_THREAD", 1)
+    monkeypatch.setattr(cpu.blocked, "STREAM_FROM", 0)
+    monkeypatch.setattr(cpu.boxes, "_is_scattered", lambda move: True)
+    monkeypatch.setattr(cpu.boxes, "worth_joining", lambda move, table: move.store)
+    for seed in range(25):
+        case = draw(random.Random(seed), kind, operation)
+        if not case.interleave:
+            width = case.channels or case.tile_size[-1]
+            coords = [[*box[:-1], box[-1] + n * width] for box in case.coords for n in range(3)]
+            case = case._replace(coords=coords, offsets=3 * case.offsets)
+        check(case, np.array)
 
 
 @pytest.mark.parametrize("kind", KINDS)

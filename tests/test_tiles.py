@@ -86,16 +86,16 @@ def test_a_tile_in_every_slice_of_dm(ctx):
 
 
 def test_bad_tiles():
-    stage, new = np.zeros(520, "f2"), ae.StridedTile.new_strided
-    tile, frozen = new(stage, 0, 64, 8, B128, ROW, 8), np.broadcast_to(stage, (2, 520))
+    stage, new = np.zeros(584, "f2"), ae.StridedTile.new_strided
+    tile, frozen = new(stage, 0, 64, 8, B128, ROW, 8), np.broadcast_to(stage, (2, 584))
     cases = [
-        (ae.OutOfBoundsError, "leaves its container", lambda: new(stage, 8, 66, 8, NONE, ROW, 8)),
+        (ae.OutOfBoundsError, "leaves its container", lambda: new(stage, 8, 74, 8, NONE, ROW, 8)),
         (ae.OutOfBoundsError, "leaves the tile", lambda: tile.read(9, 64)),
         (ae.OutOfBoundsError, r"vector \(8, 0\)", lambda: tile.get_vector([0, 8], 0)),
         (
             ae.OutOfBoundsError,
             "swizzle takes",
-            lambda: new(stage, 64, 65, 1, B128, ROW, 8).read(1, 8),
+            lambda: new(stage, 72, 73, 1, B128, ROW, 8).read(1, 8),
         ),
         (ae.HardwareRuleError, "no slice", lambda: tile.as_slice()),
         (ae.HardwareRuleError, "vector_size=8 would do", lambda: tile.with_vector_size(16)),

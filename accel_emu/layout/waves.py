@@ -26,12 +26,24 @@ def waves(corners: Array, extents: Sequence[int]) -> list[Array] | None:
 
 def _on_a_grid(corners: Array, extents: Sequence[int]) -> Array | None:
     """Each box's wave, if any two boxes either coincide or are apart."""
+    keys = np.zeros(len(corners), np.int64)
     for column, extent in zip(corners.T, extents, strict=True):
-        gaps = np.diff(np.sort(column))
-        if ((gaps > 0) & (gaps < extent)).any():
+        # A sort is dear, and boxes that tile a tensor need none.
+        offsets = column - column.min()
+        cells = offsets // extent
+        if not np.array_equal(cells * extent, offsets):
+            places, cells = np.unique(offsets, return_inverse=True)
+            if (np.diff(places) < extent).any():
+                return None
+        span = int(cells.max()) + 1
+        if (int(keys.max()) + 1) * span >= 2**63:
             return None
-    order = np.lexsort(corners.T[::-1])
-    is_new = np.append(True, np.diff(corners[order], axis=0).any(axis=1))
+        keys *= span
+        keys += cells
+    if (keys[1:] > keys[:-1]).all() or np.diff(np.sort(keys)).all():
+        return np.zeros(len(keys), bool)
+    order = np.argsort(keys, kind="stable")
+    is_new = np.append(True, np.diff(keys[order]) != 0)
     ranks = np.arange(len(corners))
     numbers = np.empty_like(ranks)
     numbers[order] = ranks - np.maximum.accumulate(ranks * is_new)

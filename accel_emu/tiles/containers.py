@@ -17,8 +17,8 @@ from accel_emu.tiles import mover, operands
 from accel_emu.tiles.mover import Boxes
 from accel_emu.tiles.operands import Stored, Strided
 
-# A matrix that needs transposing or reordering passes through a buffer that stays in the cache.
-_BUFFER_BYTES = 1 << 22
+# A matrix that needs transposing or reordering passes through a buffer of this size at most.
+_BUFFER_BYTES = 1 << 23
 
 
 class Matrix(NamedTuple):

@@ -24,7 +24,7 @@ def integers(values: Any, name: str) -> Array:
     if array.size and not -(2**31) <= array.min() <= array.max() < 2**31:
         worst = max(int(array.min()), int(array.max()), key=abs)
         raise OutOfBoundsError(f"{name} must fit 32 bits with a sign, but one is {worst}")
-    return array.astype(np.int64)
+    return array.astype(np.int64, copy=False)
 
 
 def _shaped(values: Any, name: str, leading: Sequence[str], rank: int) -> Array:
@@ -63,13 +63,14 @@ def spread(array: Array, shape: tuple[int, ...], name: str) -> Array:
 
 
 def _first(coords: Array, is_bad: Array) -> list[int] | None:
-    return list(coords[is_bad.argmax()].tolist()) if is_bad.any() else None
+    """The first box for which anything is bad."""
+    return list(coords[np.nonzero(is_bad)[0][0]].tolist()) if is_bad.any() else None
 
 
 def _check_columns(descriptor: Descriptor, coords: Array, store: bool) -> None:
     walk = descriptor.walk
     column, group = coords[:, -1] * walk.item, CHUNK // walk.item
-    if box := _first(coords, column % CHUNK != 0):
+    if box := _first(coords, column & CHUNK - 1 != 0):
         raise HardwareRuleError(
             f"the box at {box} starts {box[-1] * walk.item} bytes into a row, but the start must "
             f"be a multiple of {CHUNK} bytes; {box[-1] // group * group} would do",
@@ -93,7 +94,7 @@ def _check_columns(descriptor: Descriptor, coords: Array, store: bool) -> None:
 
 def _check_im2col(descriptor: Descriptor, coords: Array, offsets: Array, store: bool) -> None:
     top = (1 << CORNER_BITS[len(descriptor.shape)]) - 1
-    if offset := _first(offsets, (offsets.min(axis=1) < 0) | (offsets.max(axis=1) > top)):
+    if offset := _first(offsets, (offsets < 0) | (offsets > top)):
         refuse(
             "an entry of offsets", offset, f"the TMA takes 0 to {top}", "move the corners instead"
         )
@@ -122,7 +123,7 @@ def boxes(
 ) -> Boxes:
     """`coords` is [box, rank], `offsets` is [box, spatial] and `staged` is each box's offset."""
     walk, is_interleaved = descriptor.walk, descriptor.options.interleave
-    if store and (box := _first(coords, coords.min(axis=1) < 0)):
+    if store and (box := _first(coords, coords < 0)):
         raise HardwareRuleError(
             f"the store at {box} has a negative coordinate, which only a load may have", box=box
         )

@@ -9,7 +9,7 @@ from accel_emu.backend.base import Backend, BoxCommand, BoxMove, BoxTable, Repea
 from accel_emu.errors import user_site
 from accel_emu.ir.numerics import Function
 from accel_emu.layout.dtypes import Array
-from accel_emu.layout.traversal import STARTS, Traversal
+from accel_emu.layout.traversal import COLUMN, STAGED, Traversal
 from accel_emu.layout.waves import waves
 from accel_emu.tiles import tracking
 from accel_emu.tiles.operands import Strided
@@ -34,7 +34,7 @@ class Boxes:
 
 
 def _upload(backend: Backend, table: Array) -> BoxTable:
-    low_bits = int(np.bitwise_or.reduce(table[:, :STARTS], None)) | 128
+    low_bits = int(np.bitwise_or.reduce(table[:, STAGED] | table[:, COLUMN])) | 128
     return BoxTable(backend.from_host(table)[0], len(table), low_bits & -low_bits)
 
 

@@ -121,24 +121,25 @@ def _box_kernel(variant: boxes.Variant) -> jit.Compiled:
 
 
 @lru_cache(maxsize=1024)
-def _box_launch(move: BoxMove, unit: int, streaming: bool) -> tuple[jit.Compiled, bytes, int]:
-    variant, words, parts = boxes.configure(move, unit, streaming)
-    return _box_kernel(variant), struct.pack(f"{len(words)}q", *words), parts
+def _box_launch(
+    move: BoxMove, unit: int, streaming: bool, joins: bool
+) -> tuple[jit.Compiled, bytes, int, int]:
+    variant, words, parts, group = boxes.configure(move, unit, streaming, joins)
+    return _box_kernel(variant), struct.pack(f"{len(words)}q", *words), parts, group
 
 
 def _move_boxes(move: BoxMove, tensor: int, staged: int, table: BoxTable, repeats: Repeats) -> None:
     (buffer, count, alignment), (times, in_tensor, in_stage) = table, repeats
     unit = move.unit(tensor, staged, alignment, in_tensor, in_stage)
     nbytes = move.traversal.rows * move.traversal.row_bytes * count * times
-    streaming = (
-        nbytes >= blocked.STREAM_FROM
-        and unit == CHUNK
-        and boxes.fills_lines(
-            move, math.gcd(*((tensor, in_tensor) if move.store else (staged, in_stage)), alignment)
-        )
-    )
-    function, own, parts = _box_launch(move, unit, streaming)
-    items = parts * count * times
+    streaming = joins = False
+    if nbytes >= _BYTES_PER_THREAD:
+        joins = boxes.worth_joining(move, buffer.memory)
+        written = (tensor, in_tensor) if move.store else (staged, in_stage)
+        if nbytes >= blocked.STREAM_FROM and unit == CHUNK:
+            streaming = boxes.fills_lines(move, math.gcd(alignment, *written), joins)
+    function, own, parts, group = _box_launch(move, unit, streaming, joins)
+    items = parts * -(-count // group) * times
     words = _BOXES.pack(0, items, tensor, staged, buffer.pointer, count, in_tensor, in_stage) + own
     (function if nbytes < _BYTES_PER_THREAD else _in_threads(function, items, nbytes))(words)
 

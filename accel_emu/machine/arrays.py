@@ -15,8 +15,7 @@ from accel_emu.layout.dtypes import NAMES, Array, DType
 DLPACK_CODES = {dtypes.bf16: 4, dtypes.f8e4m3: 10, dtypes.f8e5m2: 12}
 
 
-def as_numpy(data: Any) -> Array:
-    """A NumPy array of any host or GPU array's values, sharing its memory where that can be."""
+def _on_host(data: Any) -> Any:
     torch = sys.modules.get("torch")
     if torch and isinstance(data, torch.Tensor):
         data = data.detach().cpu().resolve_conj().resolve_neg()
@@ -24,10 +23,17 @@ def as_numpy(data: Any) -> Array:
         if name in (dtype.name for dtype in DLPACK_CODES):
             bits = data.view(torch.int16 if data.element_size() == 2 else torch.uint8)
             return np.asarray(bits.numpy()).view(name)
-    elif type(data).__module__.partition(".")[0] == "cupy":
+    elif type(data).__module__.startswith("cupy"):
         data = data.get()
     elif isinstance(data, np.ma.MaskedArray) and np.ma.getmaskarray(data).any():
         raise ArgumentError("the array has masked cells; give them values with .filled(...)")
+    return data
+
+
+def as_numpy(data: Any) -> Array:
+    """A NumPy array of any host or GPU array's values, sharing its memory where that can be."""
+    if type(data) not in (np.ndarray, list):
+        data = _on_host(data)
     try:
         return np.asarray(data)
     except (TypeError, ValueError) as error:

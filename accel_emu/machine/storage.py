@@ -137,7 +137,9 @@ class Ref(NamedTuple):
     def corner(self) -> tuple[int, ...]:
         """The chip, and in DM the cluster and the slice, in which its first position lies."""
         shape = self.shape
-        levels = (level for level in SPATIAL if level in shape.levels)
+        levels = [level for level in SPATIAL if level in shape.levels]
+        if not self.start:
+            return (0,) * len(levels)
         return tuple(self.start // shape.stride(name) % shape[name].size for name in levels)
 
     def holes(self, plan: Plan, column: int = 1) -> Holes:

@@ -49,7 +49,7 @@ class Container:
             self._strides = [
                 memory.pitch * math.prod(self.leading[at + 1 :]) for at in range(len(self.leading))
             ]
-            is_stage = operands.is_dense(memory)
+            is_stage = memory.footprint.is_dense
         else:
             self.leading, self._strides = memory.shape[:-1], list(memory.strides[:-1])
             is_stage = bool(memory.shape) and memory.strides[-1] == memory.dtype.itemsize
@@ -109,7 +109,7 @@ class Container:
         lines = values.rearranged(values.shape[order], values.strides[order])
         nbytes = matrix.lines * matrix.length * memory.dtype.itemsize
         for there, (count, (step, stride)), here in self._groups(values):
-            if operands.is_dense(lines):
+            if lines.footprint.is_dense:
                 mover.run(
                     prepared, box, values, memory, Repeats(count, step, stride), (there, here)
                 )

@@ -55,7 +55,7 @@ def read(
 
 def spread(array: Array, shape: tuple[int, ...], name: str) -> Array:
     try:
-        return np.broadcast_to(array, shape)
+        return array if array.shape == shape else np.broadcast_to(array, shape)
     except ValueError:
         raise ArgumentError(
             f"{name} must have shape {list(shape)}, not {list(array.shape)}"

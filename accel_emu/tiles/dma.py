@@ -1,5 +1,6 @@
 """Box moves between HBM and the slices of DM."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from accel_emu.machine import holes, rules
 from accel_emu.machine.dm import DmTensorViewMut, InDm
 from accel_emu.machine.dma import ShuffleEngine
 from accel_emu.machine.machine import check_engine
-from accel_emu.machine.shape import DM
+from accel_emu.machine.shape import DM, Shape
 from accel_emu.machine.storage import Ref
 from accel_emu.machine.tensor import destination, operand
 from accel_emu.tiles import coordinates, mover
@@ -73,9 +74,7 @@ class DmaContext(ShuffleEngine):
         grid = (*stages.live.shape[1:], given[0].shape[2])
         coords, offsets = (coordinates.spread(x, (*grid, x.shape[3]), "coords") for x in given)
         cells = grid[2] * tmap.staged_size
-        if regions.subtract(
-            [regions.interval(0, cells)][: bool(cells)], live_boxes(view.element.digits)
-        ):
+        if cells > _live_prefix(ref.shape):
             raise MappingError(
                 f"{name} stages {grid[2]} boxes of {tmap.staged_size} cells in each slice, but "
                 f"element `{view.element}` does not start with {cells} live ones"
@@ -101,6 +100,13 @@ class DmaContext(ShuffleEngine):
             _mark_defined(ref, cells)
         nbytes = int(stages.live.sum()) * grid[2] * walk.rows * walk.row_bytes
         mover.record(tensor, name, "DM -> HBM" if store else "HBM -> DM", nbytes)
+
+
+@lru_cache(maxsize=1024)
+def _live_prefix(shape: Shape) -> int:
+    element = shape["element"]
+    padding = regions.subtract([regions.interval(0, element.size)], live_boxes(element.digits))
+    return min((box.offsets[0] for box in padding), default=element.size)
 
 
 def _mark_defined(ref: Ref, cells: int) -> None:

@@ -71,7 +71,7 @@ def run(
 
 def runs(live: Array) -> Iterator[tuple[int, int]]:
     """The first index and the length of each run of equal entries that are not all False."""
-    entries, first = live.reshape(len(live), -1).tolist(), 0
+    entries, first = [entry.tobytes() for entry in live.reshape(len(live), -1)], 0
     for index in range(1, len(entries) + 1):
         if index == len(entries) or entries[index] != entries[first]:
             if any(entries[first]):

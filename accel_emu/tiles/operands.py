@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from accel_emu.errors import ArgumentError, MappingError, ReadOnlyError
 from accel_emu.ir.program import Program
 from accel_emu.layout import dtypes, regions
 from accel_emu.layout.digits import normalize
-from accel_emu.layout.dtypes import BITS, NAMES, Array, DType, as_dtype, u8
+from accel_emu.layout.dtypes import BITS, NAMES, Array, DType, as_dtype
 from accel_emu.layout.expression import terms_of
 from accel_emu.layout.nest import Loop, Nest
 from accel_emu.layout.plan import Plan, live_boxes
@@ -21,6 +21,29 @@ from accel_emu.machine import arrays
 from accel_emu.machine.shape import Shape
 from accel_emu.machine.storage import Ref
 from accel_emu.machine.tensor import OnDevice
+
+
+class Footprint(NamedTuple):
+    """What follows from a shape and its strides. Offsets count bytes from the first element."""
+
+    start: int
+    stop: int
+    is_dense: bool
+    has_aliases: bool
+
+
+@lru_cache(maxsize=1024)
+def _footprint(shape: tuple[int, ...], strides: tuple[int, ...], size: int) -> Footprint:
+    if 0 in shape:
+        return Footprint(0, 0, True, False)
+    loops = [(stride, n) for stride, n in zip(strides, shape, strict=True) if n > 1]
+    reach, has_aliases = size, False
+    for stride, n in sorted((abs(stride), n) for stride, n in loops):
+        has_aliases |= stride < reach
+        reach += (n - 1) * stride
+    start = sum((n - 1) * stride for stride, n in loops if stride < 0)
+    is_dense = tuple(s for s, _ in loops) == _dense(tuple(n for _, n in loops), size)[0]
+    return Footprint(start, start + reach, is_dense, has_aliases)
 
 
 class Strided:
@@ -40,6 +63,7 @@ class Strided:
     ) -> None:
         self.backend, self.dtype, self.shape, self.strides = backend, dtype, shape, strides
         self.pointer, self.owner, self.is_writable = pointer, owner, is_writable
+        self.footprint = _footprint(shape, strides, dtype.itemsize)
 
     def address(self, writing: bool = False) -> int:
         """Where its first element lies now."""
@@ -49,27 +73,19 @@ class Strided:
         if not self.is_writable:
             mend = "use view_mut()" if self.ref else "pass a writable array"
             raise ReadOnlyError(f"{role} is read-only; {mend}")
-        if 0 in self.shape:
-            return
-        reach = self.dtype.itemsize
-        for stride, size in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
-            if size > 1 and stride < reach:
-                raise ReadOnlyError(
-                    f"{role} cannot be written, since its strides {self.strides} make some of "
-                    "its elements share memory"
-                )
-            reach += (size - 1) * stride
+        if self.footprint.has_aliases:
+            raise ReadOnlyError(
+                f"{role} cannot be written, since its strides {self.strides} make some of "
+                "its elements share memory"
+            )
+
+    def span(self) -> tuple[int, int]:
+        """The addresses between which an array of the user's could alias it."""
+        start, stop, _, _ = self.footprint
+        return self.pointer + start, self.pointer + stop
 
     def overlaps(self, other: "Strided") -> bool:
-        if 0 in self.shape + other.shape or self.backend.name != other.backend.name:
-            return False
-
-        def span(each: Strided) -> tuple[int, int]:
-            steps = [(n - 1) * stride for n, stride in zip(each.shape, each.strides, strict=True)]
-            start = each.address() + sum(step for step in steps if step < 0)
-            return start, start + sum(map(abs, steps)) + each.dtype.itemsize
-
-        (start, stop), (other_start, other_stop) = span(self), span(other)
+        (start, stop), (other_start, other_stop) = self.span(), other.span()
         return start < other_stop and other_start < stop
 
     def rearranged(
@@ -88,28 +104,19 @@ class Stored(Strided):
         self.backend, self.dtype = ref.storage.machine.backend, ref.storage.dtype
         self.is_writable = tensor._is_writable
         _check_width(self.dtype, role)
-        terms, size = terms_of(ref.shape["element"].expression), self.dtype.itemsize
-        prefixes = [live_boxes(normalize(term)) for term in terms]
-        self.shape = tuple(boxes[0].cells for boxes in prefixes)
-        self.strides = tuple(
-            size * math.prod(term.size for term in terms[at + 1 :]) for at in range(len(terms))
+        size = self.dtype.itemsize
+        self.shape, self.strides, self.live = _rectangle(ref.shape, size, role)
+        self.footprint = _footprint(self.shape, self.strides, size)
+        self.pitch, self._storage, self._start = (
+            ref.shape.pitch * size,
+            ref.storage,
+            ref.start * size,
         )
-        self.pitch = ref.shape.pitch * size
-        self.live = _live_parts(ref.shape)
-        is_prefix = all(boxes == (regions.interval(0, boxes[0].cells),) for boxes in prefixes)
-        if not is_prefix or ref.shape.identity.cells != self.live.sum() * math.prod(self.shape):
-            raise MappingError(
-                f"{role} takes its shape from the terms of `{ref.shape['element']}`, but their "
-                "live cells form no rectangle; pad only the ends of whole terms"
-            )
-        self._storage, self._start = ref.storage, ref.start * size
 
-    def overlaps(self, other: Strided) -> bool:
-        if not self._storage.exported:
-            return False
+    def span(self) -> tuple[int, int]:
         buffer = self._storage.buffer
-        return Strided(self.backend, u8, (buffer.nbytes,), (1,), buffer.pointer, None).overlaps(
-            other
+        return (
+            (buffer.pointer, buffer.pointer + buffer.nbytes) if self._storage.exported else (0, 0)
         )
 
     def address(self, writing: bool = False) -> int:
@@ -118,6 +125,23 @@ class Stored(Strided):
             self._storage.make_writable()
             self.backend.overwriting(self._storage.buffer)
         return self._storage.buffer.pointer + self._start
+
+
+@lru_cache(maxsize=1024)
+def _rectangle(
+    shape: Shape, size: int, role: str
+) -> tuple[tuple[int, ...], tuple[int, ...], Array]:
+    """The sizes and the byte strides of a tensor's elements, and its live parts."""
+    terms, live = terms_of(shape["element"].expression), _live_parts(shape)
+    prefixes = [live_boxes(normalize(term)) for term in terms]
+    sizes = tuple(boxes[0].cells for boxes in prefixes)
+    is_prefix = all(boxes == (regions.interval(0, boxes[0].cells),) for boxes in prefixes)
+    if not is_prefix or shape.identity.cells != live.sum() * math.prod(sizes):
+        raise MappingError(
+            f"{role} takes its shape from the terms of `{shape['element']}`, but their "
+            "live cells form no rectangle; pad only the ends of whole terms"
+        )
+    return sizes, _dense(tuple(term.size for term in terms), size)[0], live
 
 
 def _live_parts(shape: Shape) -> Array:
@@ -165,12 +189,9 @@ def in_place(data: Any, role: str, backend: Backend | None = None) -> Strided:
             f"{role} is used where it lies, so it needs this machine's byte order and strides of "
             f"whole elements; pass array.astype({dtype.name!r}, order='C')"
         )
-    if gpu is None:
-        is_copy = not isinstance(data, np.ndarray) and array.flags.owndata
-        pointer, is_writable = array.ctypes.data, array.flags.writeable and not is_copy
-    else:
-        pointer, is_writable = gpu.data.ptr, True
-    return Strided(backend, dtype, array.shape, array.strides, pointer, array, is_writable)
+    is_copy = gpu is None and not isinstance(data, np.ndarray) and array.flags.owndata
+    is_writable = gpu is not None or (array.flags.writeable and not is_copy)
+    return Strided(backend, dtype, array.shape, array.strides, _address(array), array, is_writable)
 
 
 @lru_cache(maxsize=1024)
@@ -201,7 +222,7 @@ def output(out: Any, source: Strided, shape: tuple[int, ...]) -> Strided:
     if isinstance(out, OnDevice):
         raise ArgumentError(f"out must be an array, not {out!r}")
     target, dtype = in_place(out, "out", source.backend), source.backend.shown(source.dtype)
-    if target.shape != shape or target.dtype != dtype or not is_dense(target):
+    if target.shape != shape or target.dtype != dtype or not target.footprint.is_dense:
         raise ArgumentError(
             f"out must be a C-contiguous array of {NAMES[dtype]} with shape {shape}, not one of "
             f"{NAMES[target.dtype]} with shape {target.shape} and strides {target.strides}"
@@ -247,14 +268,21 @@ def _converted(values: Array, dtype: DType) -> Array:
         return np.where(wide >= limits.max, dtype.type(limits.max), clipped)
 
 
+def _address(array: Any) -> int:
+    address: int = array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
+    return address
+
+
+def _is_aligned(array: Any) -> bool:
+    return not isinstance(array, np.ndarray) or array.flags.aligned
+
+
 def values_for(target: Strided, data: Any, role: str, casts: bool = False) -> Strided:
     """Values to write to `target`, in its type and on its back end. They are copied if need be."""
     backend, dtype = target.backend, target.dtype
-    if isinstance(data, OnDevice):
-        raise ArgumentError(f"{role} must be an array, not {data!r}")
-    array = _on_gpu(data)
-    if array is not None and backend.holds(array) and backend.shown(dtype) == array.dtype:
-        values = Strided(backend, dtype, array.shape, array.strides, array.data.ptr, array)
+    array = data if type(data) is np.ndarray else _on_gpu(data)
+    if backend.holds(array) and backend.shown(dtype) == array.dtype and _is_aligned(array):
+        values = Strided(backend, dtype, array.shape, array.strides, _address(array), array)
     else:
         array = arrays.as_numpy(data)
         if array.dtype.newbyteorder("=") != dtype and array.dtype != dtype:
@@ -270,6 +298,10 @@ def values_for(target: Strided, data: Any, role: str, casts: bool = False) -> St
     return dense_copy(values) if target.overlaps(values) else values
 
 
+def as_dense(values: Strided) -> Strided:
+    return values if values.footprint.is_dense else dense_copy(values)
+
+
 def dense_copy(values: Strided) -> Strided:
     dense = allocate(values.backend, values.dtype, values.shape)
     if 0 not in values.shape:
@@ -277,18 +309,9 @@ def dense_copy(values: Strided) -> Strided:
     return dense
 
 
-def is_dense(values: Strided) -> bool:
-    if 0 in values.shape:
-        return True
-    expected = values.dtype.itemsize
-    for size, stride in zip(reversed(values.shape), reversed(values.strides), strict=True):
-        if size > 1 and stride != expected:
-            return False
-        expected *= size
-    return True
-
-
 def broadcast(values: Strided, shape: tuple[int, ...], role: str) -> Strided:
+    if values.shape == shape:
+        return values
     missing = len(shape) - len(values.shape)
     sizes, strides = (1,) * missing + values.shape, (0,) * missing + values.strides
     if missing < 0 or any(size not in (1, n) for size, n in zip(sizes, shape, strict=True)):

@@ -51,11 +51,14 @@ class TensorMap:
         self._tensor, self._descriptor = tensor, described
         walk, function = described.walk, round_to_tf32 if described.options.tf32 else None
         self._load = mover.prepare(tensor.backend, walk, False, described.fill, function)
+        self._stores: dict[str | None, tuple[BoxMove, BoxCommand]] = {}
+        self._runs = list(mover.runs(tensor.live)) if isinstance(tensor, Stored) else []
+        self._live_chips = sum(count for _, count in self._runs)
         self._chips = tensor.live.shape if isinstance(tensor, Stored) else ()
         self.dtype: DType = tensor.dtype
         self.staged_size: int = walk.staged_bytes // walk.item  # elements that a box occupies
-        self._has_gaps = walk.has_gaps
-        self._remembered = lru_cache(64)(partial(_boxes_from_keys, tensor.backend, described))
+        self._has_gaps = walk.has_gaps or self._live_chips < sum(self._chips)
+        self._remembered = lru_cache(1024)(partial(_boxes_from_keys, tensor.backend, described))
 
     @classmethod
     def tiled(
@@ -111,11 +114,11 @@ class TensorMap:
         if not isinstance(tensor, Stored):
             mover.run(prepared, boxes, tensor, staged)
             return
-        for chip, count in mover.runs(tensor.live):
+        for chip, count in self._runs:
             steps = tensor.pitch, staged.strides[0]
             offsets = chip * steps[0], chip * steps[1]
             mover.run(prepared, boxes, tensor, staged, Repeats(count, *steps), offsets)
-        nbytes = int(tensor.live.sum()) * boxes.count * walk.rows * walk.row_bytes
+        nbytes = self._live_chips * boxes.count * walk.rows * walk.row_bytes
         mover.record(tensor, name, "boxes -> HBM" if name == "store" else "HBM -> boxes", nbytes)
 
     def load(self, coords: Any, offsets: Any = None, *, out: Any = None) -> Any:
@@ -127,25 +130,27 @@ class TensorMap:
         tensor, boxes = self._tensor, self._boxes(coords, offsets, False)
         shape = (*self._chips, boxes.count, self.staged_size)
         if out is None:
-            has_gaps = self._has_gaps or (isinstance(tensor, Stored) and not tensor.live.all())
-            staged, out = operands.result(tensor.backend, self.dtype, shape, zeroed=has_gaps)
+            staged, out = operands.result(tensor.backend, self.dtype, shape, self._has_gaps)
         else:
             staged = operands.output(out, tensor, shape)
         self._run(self._load, boxes, staged, "load")
         return out
 
     def _store(self, reduce: str | None) -> tuple[BoxMove, BoxCommand]:
-        self._tensor.check_writable("the tensor of this store")
         if reduce is not None and (not isinstance(reduce, str) or reduce not in REDUCTIONS):
             raise ArgumentError(f"reduce must be one of {', '.join(REDUCTIONS)}, not {reduce!r}")
+        if prepared := self._stores.get(reduce):
+            return prepared
+        self._tensor.check_writable("the tensor of this store")
         functions = REDUCTIONS[reduce] if reduce else {}
         if reduce and self.dtype not in functions:
             known = ", ".join(NAMES[each] for each in functions)
             raise HardwareRuleError(
                 f"the TMA has reduce={reduce!r} for {known}, not for {NAMES[self.dtype]}"
             )
-        walk = self._descriptor.walk
-        return mover.prepare(self._tensor.backend, walk, True, 0, functions.get(self.dtype))
+        backend, walk = self._tensor.backend, self._descriptor.walk
+        self._stores[reduce] = mover.prepare(backend, walk, True, 0, functions.get(self.dtype))
+        return self._stores[reduce]
 
     def store(self, coords: Any, boxes: Any, *, reduce: str | None = None) -> None:
         """Writes boxes, staged as `load` gives them. What lies outside the tensor is dropped.
@@ -156,12 +161,13 @@ class TensorMap:
         prepared, table = self._store(reduce), self._boxes(coords, None, True)
         shape = (*self._chips, table.count, self.staged_size)
         staged = operands.values_for(self._tensor, boxes, "boxes")
-        if not table.count and 0 in staged.shape:
-            return
-        if staged.shape[-2:] != shape[-2:]:
-            raise ArgumentError(f"boxes must have shape {shape}, not {staged.shape}")
-        staged = staged if operands.is_dense(staged) else operands.dense_copy(staged)
-        self._run(prepared, table, operands.broadcast(staged, shape, "boxes"), "store")
+        if staged.shape != shape or not staged.footprint.is_dense:
+            if not table.count and 0 in staged.shape:
+                return
+            if staged.shape[-2:] != shape[-2:]:
+                raise ArgumentError(f"boxes must have shape {shape}, not {staged.shape}")
+            staged = operands.broadcast(operands.as_dense(staged), shape, "boxes")
+        self._run(prepared, table, staged, "store")
 
     def __repr__(self) -> str:
         described = self._descriptor

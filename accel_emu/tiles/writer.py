@@ -112,7 +112,7 @@ class TensorWriter:
         x, y = self._lines(places, length, config)
         if not x.size * length:
             return
-        values = values if operands.is_dense(values) else operands.dense_copy(values)
+        values = operands.as_dense(values)
 
         size, (across, along) = memory.dtype.itemsize, memory.strides[-2:]
         rows, none = RowAxis(memory.shape[-2], across, 1, 1), Swizzle.none()

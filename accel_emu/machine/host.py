@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from accel_emu.backend.cpu import pool
+from accel_emu.backend import host_memory
 from accel_emu.errors import ArgumentError, MappingError, UndefinedValueError, user_site
 from accel_emu.layout import dtypes
 from accel_emu.layout.dtypes import BITS, NAMES, Array, DType, as_dtype
@@ -84,14 +84,14 @@ class HostTensor:
     @classmethod
     def zero(cls, dtype: Any, element: MappingLike) -> "HostTensor":
         dtype, size = as_dtype(dtype), _host_shape(element).size
-        pool.check_fits(size * dtype.itemsize)
+        host_memory.check_fits(size * dtype.itemsize)
         return cls(np.zeros(size, dtype), element)
 
     @classmethod
     def rand(cls, rng: Any, dtype: Any, element: MappingLike) -> "HostTensor":
         """Floats uniform from 0 to 1, or integers over their whole range. `rng` may be a seed."""
         dtype, size = as_dtype(dtype), _host_shape(element).size
-        pool.check_fits(size * dtype.itemsize)
+        host_memory.check_fits(size * dtype.itemsize)
         generator = np.random.default_rng(rng)
         if dtypes.is_float(dtype):
             return cls(generator.random(size).astype(dtype), element)

@@ -2,14 +2,11 @@
 
 import contextlib
 import ctypes
-import os
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from accel_emu.errors import OutOfMemoryError
+from accel_emu.backend.host_memory import capacity, too_large
 from accel_emu.layout.dtypes import Array
 
 _POOLED_FROM = 1 << 18
@@ -20,29 +17,6 @@ _SMALL = [max(32, 1 << power) for power in range(15)]
 _SMALL_TYPES = [ctypes.c_char * size for size in _SMALL]
 
 _idle: list[Array] = []  # oldest first; list operations are atomic, so `__del__` needs no lock
-
-
-@cache
-def capacity() -> int:
-    """The bytes of memory that this process can have at most."""
-    limits = [2**63]
-    if hasattr(os, "sysconf"):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with contextlib.suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return min(limits)
-
-
-def _too_large(nbytes: int) -> OutOfMemoryError:
-    return OutOfMemoryError(
-        f"the host cannot allocate {nbytes:,} bytes (it has {capacity():,} in all); "
-        "use a smaller tensor, or free others"
-    )
-
-
-def check_fits(nbytes: int) -> None:
-    if nbytes > capacity():
-        raise _too_large(nbytes)
 
 
 class _Lease:
@@ -96,5 +70,5 @@ def _lease(nbytes: int) -> Array:
             block = np.empty(nbytes + _PAGE, np.uint8)
     if block is None:
         _idle.clear()
-        raise _too_large(nbytes)
+        raise too_large(nbytes)
     return np.asarray(_Lease(block, nbytes))

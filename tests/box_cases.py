@@ -49,7 +49,7 @@ class Case(NamedTuple):
     def noise(self, label, nbytes):
         """Bytes that depend on the case alone, so that a fixture need not hold them."""
         seed = f"{label} {self.dtype} {list(self.shape)}".encode()
-        return np.frombuffer(bytearray(hashlib.shake_128(seed).digest(nbytes)), np.uint8)
+        return np.frombuffer(hashlib.shake_128(seed).digest(nbytes), np.uint8).copy()
 
     def memory(self):
         """The tensor's bytes, with some to spare after them."""

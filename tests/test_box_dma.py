@@ -74,6 +74,16 @@ def test_undefined_cells_follow_the_boxes(ctx):
     assert (~hbm.peek().mask[0, 100:104, :8]).sum(axis=1).tolist() == [8, 8, 4, 4]
 
 
+def test_the_gaps_of_narrow_rows_stay_undefined_through_a_move(ctx):
+    tmap = ae.TensorMap.tiled(on_chips(ctx)[1], (8, 4), swizzle=B64)
+    dm = ae.DmTensor.new(ctx, ae.i32, **SLICES, element="E")
+    ctx.tdma.tma_load(tmap, dm.view_mut(), [[[[0, 0]]]])
+    stored = dm.to_hbm(ctx.tdma, element="C, S, E")
+    chunks = stored.peek("P", "C", "S", "E").mask.reshape(-1, 8, 4, 4)
+    assert (chunks == (np.arange(4) != np.arange(8)[:, None] // 2)[..., None]).all()
+    assert len(stored._ref.storage.holes) < 20
+
+
 def test_bad_operands(ctx):
     values, hbm = on_chips(ctx)
     tmap, coords = ae.TensorMap.tiled(hbm, (8, 16)), [[[[0, 0]]]]

@@ -1,5 +1,8 @@
 """What the driver or the TMA would refuse."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -36,7 +39,7 @@ def im2col(rank=4, lower=0, upper=0, channels=8, pixels=8, **options):
         (lambda: im2col(rank=2), "rank is 2, but .* 3 to 5"),
         (lambda: tiled(zeros(0, 8)), r"shape\[0\] is 0"),
         (lambda: tiled(strided((2**32 + 1, 8), (0, 2))), "4294967296 would do"),
-        (lambda: tiled(strided((1, 8), (2**40, 2))), "stride of dimension 0 is 1099511627776"),
+        (lambda: tiled(strided((2, 8), (2**40, 2))), "stride of dimension 0 is 1099511627776"),
         (lambda: tiled(zeros(16, 64)[::-1]), "stride of dimension 0 is -128"),
         (lambda: tiled(zeros(16, 64).T), "stride of dimension 1 is 128"),
         (lambda: tiled(zeros(4, 511)), "is 1022, but .* multiple of 16; pad the rows to 512"),
@@ -45,8 +48,14 @@ def im2col(rank=4, lower=0, upper=0, channels=8, pixels=8, **options):
         (lambda: tiled(zeros(2, 2, 32), (1, 1, 1), interleave=BY_32), "use SwizzleMode.B32"),
         (lambda: tiled(tile_size=(257, 8)), r"tile_size\[0\] is 257, but .* 1 to 256; 256 would"),
         (lambda: tiled(tile_size=(0, 8)), "1 would do"),
+        (lambda: tiled(tile_size=(8, 0)), "; 8 would do"),
+        (lambda: tiled(tile_size=(8, 300), swizzle=B128), "64 would fit"),
+        (lambda: tiled(np.frombuffer(bytes(66), "f2", offset=2), [8]), "modulo 16 is 2"),
         (lambda: tiled(tile_size=(8,)), "give 2"),
-        (lambda: tiled(tile_size=(8, 12)), "24 bytes must be a multiple of 16; 16 would do"),
+        (
+            lambda: tiled(tile_size=(8, 12)),
+            "24 bytes must be a positive multiple of 16; 16 would do",
+        ),
         (lambda: tiled(tile_size=(8, 24), swizzle=B32), "32-byte span .* 16 would fit"),
         (lambda: tiled(zeros(1, 1, 1, 1, 8), [256] * 5), "1 GiB"),
         (lambda: tiled(elem_stride=(9, 1)), r"elem_stride\[0\] is 9, but .* 1 to 8"),
@@ -117,3 +126,28 @@ def test_a_refused_store_writes_nothing(device_array):
     assert not host(whole).any()
     tmap.store([[4, 400], [0, 480]], ones)  # other overhangs are clipped
     assert host(whole)[4:, 400:464].all() and host(whole).sum() == 4 * 64
+
+
+def test_the_stride_of_a_dimension_of_size_one_is_free():
+    row = np.arange(8, dtype="f4").reshape(8, 1).T
+    assert tiled(row, (1, 8)).load([[0, 0]]).tolist() == row.tolist()
+
+
+def test_a_misaligned_pytorch_view_is_refused():
+    torch = pytest.importorskip("torch")
+    with refused(ae.HardwareRuleError, "modulo 16 is 4"):
+        tiled(torch.zeros(16, 32)[:, 1:])
+
+
+def test_lists_are_stored_exactly_or_not_at_all():
+    tensor = zeros(2, dtype="u8")
+    tiled(tensor, [2]).store([[0]], [[2**63 + 1, 1]])
+    with refused(ae.ArgumentError, "u64"):
+        tiled(tensor, [2]).store([[0]], [[-1, 1]])
+    assert tensor.tolist() == [2**63 + 1, 1]
+
+
+def test_a_map_cannot_be_parted_from_its_memory():
+    for duplicate in (copy.deepcopy, pickle.dumps):
+        with pytest.raises(ae.ArgumentError, match="point into memory"):
+            duplicate(tiled())

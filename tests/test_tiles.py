@@ -85,6 +85,30 @@ def test_a_tile_in_every_slice_of_dm(ctx):
     assert_same_bits(host(tile.read(8, 64))[:, :, :50], values[:, :, :50])
 
 
+def test_a_matrix_larger_than_the_buffer(device_array, monkeypatch):
+    monkeypatch.setattr("accel_emu.tiles.containers._BUFFER_BYTES", 100)
+    stages, values = device_array(np.zeros((2, 448), "u2")), random_bits((2, 64, 7), ae.u16, 0)
+    tile = ae.StridedTile.new_contiguous_mut(stages, 0, ae.StageMemoryConfig(64, 7, 8, COL, B128))
+    tile.write(values)
+    order = [swizzled(2 * n, 128) // 2 for n in range(448)]
+    assert_same_bits(host(stages)[:, order], values.swapaxes(1, 2).reshape(2, -1))
+    assert_same_bits(host(tile.read(64, 7)), values)
+
+
+def test_narrow_offsets_do_not_wrap():
+    assert B128.swizzle.apply(np.int16([20000]), 4) == swizzled(80000, 128) // 4
+
+
+def test_a_refused_read_leaves_out_alone():
+    ctx, m = ae.Context(backend="cpu"), ae.axes(K=2, G=50, E=16)
+    dm = ae.DmTensor.new(ctx, ae.f32, cluster=m("K"), slice="G # 64", element="E")
+    dm.view_mut().cluster_tile(0).memset(1, ctx.sub)
+    out = np.zeros((1, 2, 64, 4, 4), "f4")
+    with refused(ae.UndefinedValueError, "K=1"):
+        ae.StridedTile.new_strided(dm, 0, 16, 4, NONE, ROW).read(4, 4, out=out)
+    assert not out.any()
+
+
 def test_bad_tiles():
     stage, new = np.zeros(584, "f2"), ae.StridedTile.new_strided
     tile, frozen = new(stage, 0, 64, 8, B128, ROW, 8), np.broadcast_to(stage, (2, 584))
@@ -96,6 +120,11 @@ def test_bad_tiles():
             ae.OutOfBoundsError,
             "swizzle takes",
             lambda: new(stage, 72, 73, 1, B128, ROW, 8).read(1, 8),
+        ),
+        (
+            ae.ArgumentError,
+            "aligned",
+            lambda: tile.read(1, 1, out=stage.view("u1")[1:3].view("f2")),
         ),
         (ae.HardwareRuleError, "no slice", lambda: tile.as_slice()),
         (ae.HardwareRuleError, "vector_size=8 would do", lambda: tile.with_vector_size(16)),
@@ -146,6 +175,7 @@ def test_the_writer_matches_a_loop(on_device, view, is_transposed, corner, lengt
     ("dtype", "expected"),
     [
         (ae.bf16, [256, 260, -1e10, np.nan]),
+        (ae.f8e4m3, [256, 256, -448, np.nan]),
         (ae.i8, [127, 127, -128, 0]),
         (ae.u16, [257, 259, 0, 0]),
     ],
@@ -170,6 +200,7 @@ def test_bad_writes():
     write = ae.TensorWriter.new(out, 0, 0, 0).write_coalesced
     cases = [
         (ae.OutOfBoundsError, "start of a matrix", lambda: ae.TensorWriter.new(out, 0, 0, 128)),
+        (ae.OutOfBoundsError, "start of a matrix", lambda: ae.TensorWriter.new(out[1:1], 0, 0, 0)),
         (ae.OutOfBoundsError, "x_offset", lambda: ae.TensorWriter.new(out, -1, 0, 0)),
         (ae.OutOfBoundsError, "within one row", lambda: write(0, 0, [0, 3], [1, 1], config)),
         (ae.ArgumentError, "two dimensions", lambda: ae.TensorWriter.new(out[0, 0], 0, 0, 0)),
@@ -178,4 +209,6 @@ def test_bad_writes():
     for error, message, call in cases:
         with refused(error, message):
             call()
+    far = ae.TensorWriter.new(out, 0, 2**30, np.uint32(64))
+    far.write_coalesced(0, 2**31 - 1, 0, [1, 2], ae.WriterConfig(1, 2**30))
     assert not out.any()

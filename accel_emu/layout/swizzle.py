@@ -4,7 +4,19 @@ import enum
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from accel_emu.errors import ArgumentError
+
+
+def widened(offset: Any) -> Any:
+    """Ints and traced values as they are, and arrays as i64, which cannot wrap."""
+    if isinstance(offset, int) or hasattr(offset, "builder"):
+        return offset
+    array = np.asarray(offset)
+    if array.dtype.kind not in "iu":
+        raise ArgumentError(f"an offset must be an integer, not {array.dtype}")
+    return array.astype(np.int64, copy=False)
 
 
 @dataclass(frozen=True)
@@ -20,8 +32,10 @@ class Swizzle:
 
     def __post_init__(self) -> None:
         fields = self.bits, self.base, self.shift
-        if not all(isinstance(field, int) for field in fields) or min(fields[:2]) < 0:
+        if not all(isinstance(field, int | np.integer) for field in fields) or min(fields[:2]) < 0:
             raise ArgumentError(f"{self} needs integers, and a shift alone may be negative")
+        for name in ("bits", "base", "shift"):
+            object.__setattr__(self, name, int(getattr(self, name)))
         if abs(self.shift) < self.bits or self.bits + self.base + abs(self.shift) > 31:
             raise ArgumentError(f"{self} needs two bit fields that do not overlap, within 31 bits")
 
@@ -41,9 +55,11 @@ class Swizzle:
 
     def apply(self, offset: Any, type_size: int = 1) -> Any:
         """Where item `offset` of `type_size` bytes lies. For ints, arrays and traced values."""
+        if type_size < 1:
+            raise ArgumentError(f"type_size must be at least 1, not {type_size}")
         if not self.bits:
             return offset
-        at = offset * type_size
+        at = widened(offset) * type_size
         read = at & self.mask
         at = at ^ (read >> self.shift if self.shift > 0 else read << -self.shift)
         return at if type_size == 1 else divmod(at, type_size)[0]

@@ -101,6 +101,22 @@ class Mask:
         return tuple(found)
 
 
+def _changes(codes: Array) -> Array:
+    """The indices along the first dimension that differ from the one before."""
+    return np.flatnonzero((codes[1:] != codes[:-1]).reshape(len(codes) - 1, -1).any(axis=1)) + 1
+
+
+def _period(codes: Array) -> int | None:
+    """A power of two with which the codes mostly repeat, as the gaps of swizzled rows do."""
+    for period in (1 << power for power in range(1, 11)):
+        count, rest = divmod(len(codes), period)
+        if rest or count < 4:
+            break
+        if len(_changes(codes.reshape(count, -1))) <= count // 8 and len(_changes(codes[:period])):
+            return period
+    return None
+
+
 def _runs(nest: Nest, index: int, codes: Array) -> Iterator[tuple[Nest, int]]:
     """Parts of one non-zero code. `codes` has a dimension for each loop from `index` on."""
     if (code := int(codes.max())) == 0:
@@ -108,8 +124,12 @@ def _runs(nest: Nest, index: int, codes: Array) -> Iterator[tuple[Nest, int]]:
     if codes.min() == code:
         yield nest, code
         return
-    changes = (codes[1:] != codes[:-1]).reshape(len(codes) - 1, -1).any(axis=1)
-    edges = [0, *(np.flatnonzero(changes) + 1).tolist(), len(codes)]
+    changes = _changes(codes)
+    if len(changes) > _MOST_BOXES and (period := _period(codes)):
+        (blocks,) = nest.factor(index, period)
+        yield from _runs(blocks, index, codes.reshape(-1, period, *codes.shape[1:]))
+        return
+    edges = [0, *changes.tolist(), len(codes)]
     for start, stop in pairwise(edges):
         yield from _runs(nest.narrow(index, start, stop), index + (stop - start > 1), codes[start])
 

@@ -15,7 +15,7 @@ from accel_emu.layout.swizzle import Swizzle
 from accel_emu.layout.traversal import RowAxis, Start, Traversal, box_table
 from accel_emu.tiles import mover, operands
 from accel_emu.tiles.mover import Boxes
-from accel_emu.tiles.operands import Stored, Strided
+from accel_emu.tiles.strided import Stored, Strided
 
 # A matrix that needs transposing or reordering passes through a buffer of this size at most.
 _BUFFER_BYTES = 1 << 23
@@ -35,6 +35,14 @@ class Matrix(NamedTuple):
 @lru_cache(maxsize=16)
 def _one_box(backend: Backend) -> Boxes:
     return Boxes(backend, box_table(0, np.zeros(1), [Start(0, 2**40, 0)]))
+
+
+def _halves(matrix: Matrix, values: Strided) -> Iterator[tuple[Matrix, Strided]]:
+    axis, shape, middle = -1 if matrix.is_transposed else -2, list(values.shape), matrix.lines // 2
+    for first, count in ((0, middle), (middle, matrix.lines - middle)):
+        shape[axis] = count
+        half = matrix._replace(start=matrix.start + first * matrix.pitch, lines=count)
+        yield half, values.rearranged(shape, values.strides, first * values.strides[axis])
 
 
 class Container:
@@ -95,9 +103,13 @@ class Container:
 
     def _walk(self, matrix: Matrix) -> Traversal:
         size, (start, lines, length, pitch, swizzle, _) = self.memory.dtype.itemsize, matrix
-        if self.cells * size % swizzle.span:
-            ends = start + np.arange(lines)[:, None] * pitch + np.arange(length)
-            self._check_reach(int(swizzle.apply(ends, size).max()))
+        if excess := self.cells * size % swizzle.span // size:
+            # Only the last, partial span can be swizzled out of the container.
+            tail = np.arange(max(start, self.cells - excess), self.cells) - start
+            within = tail - np.minimum(tail // max(pitch, 1), lines - 1) * pitch
+            self._check_reach(
+                int(swizzle.apply(start + tail[within < length], size).max(initial=0))
+            )
         axis, row = RowAxis(lines, length * size, 1, lines), length * size
         return Traversal((axis,), lines, row, row, size, pitch * size, swizzle, start * size)
 
@@ -108,6 +120,10 @@ class Container:
         order = slice(None, -3, -1) if matrix.is_transposed else slice(-2, None)
         lines = values.rearranged(values.shape[order], values.strides[order])
         nbytes = matrix.lines * matrix.length * memory.dtype.itemsize
+        if nbytes > _BUFFER_BYTES and matrix.lines > 1 and not lines.footprint.is_dense:
+            for half in _halves(matrix, values):
+                self._move(*half, reading)
+            return
         for there, (count, (step, stride)), here in self._groups(values):
             if lines.footprint.is_dense:
                 mover.run(
@@ -143,6 +159,8 @@ class Container:
             values, out = self._result(shape)
         else:
             values = operands.output(out, self.memory, self.leading + shape)
+            if self.memory.has_holes:  # refuse before any of `out` changes
+                self.read(matrix, None)
         self._use()
         self._move(matrix, values, reading=True)
         return out

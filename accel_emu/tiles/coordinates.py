@@ -18,9 +18,11 @@ from accel_emu.tiles.mover import Boxes
 def integers(values: Any, name: str) -> Array:
     """An i64 array of values that each fit an i32."""
     array = as_numpy(values)
+    if array.dtype.kind == "f" and isinstance(values, list | tuple):
+        array = np.array(values, object)  # NumPy reads integers from 2**63 on as floats
     is_huge = array.dtype == object and all(isinstance(each, int) for each in array.flat)
     if array.size and array.dtype.kind not in "iu" and not is_huge:
-        raise ArgumentError(f"{name} must be integers, not {array.dtype}")
+        raise ArgumentError(f"{name} must be integers, not {as_numpy(values).dtype}")
     if array.size and not -(2**31) <= array.min() <= array.max() < 2**31:
         worst = max(int(array.min()), int(array.max()), key=abs)
         raise OutOfBoundsError(f"{name} must fit 32 bits with a sign, but one is {worst}")
@@ -58,7 +60,7 @@ def spread(array: Array, shape: tuple[int, ...], name: str) -> Array:
         return array if array.shape == shape else np.broadcast_to(array, shape)
     except ValueError:
         raise ArgumentError(
-            f"{name} must have shape {list(shape)}, not {list(array.shape)}"
+            f"{name} must have shape {list(shape)}, or broadcast to it, not {list(array.shape)}"
         ) from None
 
 
@@ -78,15 +80,17 @@ def _check_columns(descriptor: Descriptor, coords: Array, store: bool) -> None:
         )
     if store and walk.extent % CHUNK:
         crosses = (column < walk.extent) & (column + walk.row_bytes > walk.extent)
-        for axis, start in zip(walk.axes, coords[:, :-1].T, strict=False):
-            crosses &= start < axis.size if descriptor.tile_size else True
+        # A column may wrap back into the tensor, but never to an earlier image.
+        outer = walk.axes if descriptor.tile_size else walk.axes[:1]
+        for axis, start in zip(outer, coords[:, :-1].T, strict=False):
+            crosses &= start < axis.size
         if box := _first(coords, crosses):
             end, width = walk.extent + -walk.extent % CHUNK, walk.extent // walk.item
             raise HardwareRuleError(
                 f"the store at {box} crosses the end of rows of {walk.extent} bytes; the TMA "
                 f"clips in units of {CHUNK}, so it would also overwrite bytes {walk.extent} to "
                 f"{end - 1} (columns {width} to {end // walk.item - 1}); make the tensor "
-                f"{end // walk.item} or {width // group * group} wide",
+                f"{end // walk.item} wide",
                 box=box,
                 at_risk=range(walk.extent, end),
             )

@@ -69,18 +69,19 @@ def _in_range(field: str, value: int, least: int, most: int) -> None:
         refuse(field, value, f"the TMA takes {least} to {most}", f"{nearest} would do")
 
 
-def _entries(
-    field: str, values: Any, count: int, each: str, least: int, most: int
-) -> tuple[int, ...]:
+def _entries(field: str, values: Any, count: int, each: str) -> tuple[int, ...]:
     try:
         numbers = tuple(integer(value, f"each entry of {field}") for value in values)
     except TypeError:
         raise ArgumentError(f"{field} must be a sequence of integers, not {values!r}") from None
     if len(numbers) != count:
         refuse(field, numbers, f"it takes one entry for each {each}", f"give {count}")
+    return numbers
+
+
+def _all_in_range(field: str, numbers: tuple[int, ...], least: int, most: int) -> None:
     for index, number in enumerate(numbers):
         _in_range(f"{field}[{index}]", number, least, most)
-    return numbers
 
 
 def read_options(
@@ -98,7 +99,8 @@ def read_options(
     except ValueError as error:
         raise ArgumentError(f"{error}; use a member of that enum of accel_emu") from None
     given = (1,) * rank if elem_stride is None else elem_stride
-    steps = _entries("elem_stride", given, rank, "dimension", 1, _MOST_STEP)
+    steps = _entries("elem_stride", given, rank, "dimension")
+    _all_in_range("elem_stride", steps, 1, _MOST_STEP)
     if steps and steps[-1] != 1 and not slice_bytes:
         limit = "without an interleave the innermost dimension cannot be strided"
         refuse(f"elem_stride[{rank - 1}]", steps[-1], limit, "use 1")
@@ -110,6 +112,11 @@ def read_options(
     if tf32 and dtype != dtypes.f32:
         refuse("tf32", True, f"only f32 can be rounded to it, not {NAMES[dtype]}", "use False")
     return Options(mode, steps, slice_bytes, bool(nan_fill), bool(tf32))
+
+
+def _used(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
+    """Libraries give a dimension of size 1 any stride, and a descriptor could state another."""
+    return [stride * (size > 1) for size, stride in zip(shape, strides, strict=True)]
 
 
 def check_tensor(
@@ -134,7 +141,7 @@ def check_tensor(
             f"the byte stride of dimension {rank - 1}", strides[-1], limit, "make it C-contiguous"
         )
     for axis in reversed(range(rank - 1)):
-        field, stride = f"the byte stride of dimension {axis}", strides[axis]
+        field, stride = f"the byte stride of dimension {axis}", _used(shape, strides)[axis]
         if not 0 <= stride < _MOST_STRIDE:
             refuse(field, stride, "the TMA takes 0 to 2**40 - 1", "make it C-contiguous")
         if stride % alignment:
@@ -155,8 +162,22 @@ def check_tensor(
     return (*shape[:-1], slices)
 
 
+def _check_width(field: str, width: int, size: int, options: Options) -> None:
+    """The elements in a box's row."""
+    if options.interleave:
+        return _in_range(field, width, 1, _MOST_BOX)
+    span, nbytes = options.swizzle.swizzle.span, width * size
+    if span > 1 and nbytes > span:
+        limit = f"its {nbytes} bytes exceed the {span}-byte span of {options.swizzle}"
+        refuse(field, width, limit, f"{span // size} would fit")
+    if width > 0:
+        _in_range(field, width, 1, _MOST_BOX)
+    if width < 1 or nbytes % CHUNK:
+        limit = f"its {nbytes} bytes must be a positive multiple of {CHUNK}"
+        refuse(field, width, limit, f"{max(CHUNK, nbytes + -nbytes % CHUNK) // size} would do")
+
+
 def _walk(
-    field: str,
     dtype: DType,
     shape: tuple[int, ...],
     strides: Sequence[int],
@@ -166,7 +187,7 @@ def _walk(
     width: int,
 ) -> Traversal:
     """`periods` are for every dimension but an uninterleaved last one, `width` long."""
-    size, swizzle = dtype.itemsize, options.swizzle.swizzle
+    size, swizzle, strides = dtype.itemsize, options.swizzle.swizzle, _used(shape, strides)
     if options.interleave:
         # Each slice is a row of its own.
         strides = [*strides[:-1], options.interleave]
@@ -174,12 +195,6 @@ def _walk(
     else:
         row_bytes, extent = width * size, shape[-1] * size
         pitch = swizzle.span if swizzle.bits else row_bytes
-        if row_bytes > pitch:
-            limit = f"its {row_bytes} bytes exceed the {pitch}-byte span of {options.swizzle}"
-            refuse(field, width, limit, f"{pitch // size} would fit")
-        if row_bytes % CHUNK:
-            limit = f"its {row_bytes} bytes must be a multiple of {CHUNK}"
-            refuse(field, width, limit, f"{(row_bytes + -row_bytes % CHUNK) // size} would do")
     if rows * pitch > _MOST_BOX_BYTES:
         refuse("a box's size", f"{rows * pitch:,} bytes", "the limit is 1 GiB", "use smaller boxes")
     axes = tuple(map(RowAxis, shape, strides, options.elem_stride, periods))
@@ -189,14 +204,15 @@ def _walk(
 def tiled(
     dtype: DType, shape: tuple[int, ...], strides: Sequence[int], options: Options, tile_size: Any
 ) -> Descriptor:
-    box = _entries("tile_size", tile_size, len(shape), "dimension", 1, _MOST_BOX)
+    box = _entries("tile_size", tile_size, len(shape), "dimension")
+    _check_width(f"tile_size[{len(box) - 1}]", box[-1], dtype.itemsize, options)
+    _all_in_range("tile_size", box, 1, _MOST_BOX)
     periods = [-(-size // step) for size, step in zip(box, options.elem_stride, strict=True)]
     if options.interleave:
         periods[1] = 1  # a copy takes one slice of the channels
     else:
         periods.pop()
-    field, rows = f"tile_size[{len(box) - 1}]", math.prod(periods)
-    walk = _walk(field, dtype, shape, strides, options, periods, rows, box[-1])
+    walk = _walk(dtype, shape, strides, options, periods, math.prod(periods), box[-1])
     return Descriptor(dtype, shape, options, walk, tile_size=box)
 
 
@@ -211,11 +227,13 @@ def im2col(
 ) -> Descriptor:
     count, half = len(shape) - 2, 1 << CORNER_BITS[len(shape)] - 1
     lower, upper = (
-        _entries(f"{name}_corner", corner, count, "spatial dimension", -half, half - 1)
+        _entries(f"{name}_corner", corner, count, "spatial dimension")
         for name, corner in zip(("lower", "upper"), corners, strict=True)
     )
+    _all_in_range("lower_corner", lower, -half, half - 1)
+    _all_in_range("upper_corner", upper, -half, half - 1)
     channels, pixels = integer(channels, "channels_per_pixel"), integer(pixels, "pixels_per_column")
-    _in_range("channels_per_pixel", channels, 1, _MOST_BOX)
+    _check_width("channels_per_pixel", channels, dtype.itemsize, options)
     _in_range("pixels_per_column", pixels, 1, _MOST_PIXELS)
     # The walk never comes back to an image, and stays in one slice of the channels.
     periods = [pixels, 1] if options.interleave else [pixels]
@@ -225,5 +243,5 @@ def im2col(
             limit = f"the bounding box from {low} to {size - 1 + high} would be empty"
             refuse(f"upper_corner[{index}]", high, limit, f"{low - size + 1} is the least")
         periods.append((size - 1 + high - low) // step + 1)
-    walk = _walk("channels_per_pixel", dtype, shape, strides, options, periods, pixels, channels)
+    walk = _walk(dtype, shape, strides, options, periods, pixels, channels)
     return Descriptor(dtype, shape, options, walk, corners=tuple(zip(lower, upper, strict=True)))

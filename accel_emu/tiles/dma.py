@@ -19,7 +19,7 @@ from accel_emu.machine.shape import DM, Shape
 from accel_emu.machine.storage import Ref
 from accel_emu.machine.tensor import destination, operand
 from accel_emu.tiles import coordinates, mover
-from accel_emu.tiles.operands import Stored
+from accel_emu.tiles.strided import Stored
 from accel_emu.tiles.tensor_map import TensorMap
 
 

@@ -12,7 +12,7 @@ from accel_emu.layout.dtypes import Array
 from accel_emu.layout.traversal import COLUMN, STAGED, Traversal
 from accel_emu.layout.waves import waves
 from accel_emu.tiles import tracking
-from accel_emu.tiles.operands import Strided
+from accel_emu.tiles.strided import Strided
 
 ONCE = Repeats()
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from accel_emu.errors import ArgumentError, HardwareRuleError, OutOfBoundsError, ReadOnlyError
-from accel_emu.layout.swizzle import Swizzle, SwizzleMode
+from accel_emu.layout.swizzle import Swizzle, SwizzleMode, widened
 from accel_emu.machine.machine import integer
 from accel_emu.tiles import coordinates
 from accel_emu.tiles.containers import Container, Matrix
@@ -114,7 +114,9 @@ class StridedTile:
 
     def __post_init__(self) -> None:
         vectors = self._stages.cells // self.vector_size
-        if not 0 <= self.start <= self.end <= vectors or self.stride < 0:
+        if not 0 <= self.stride < 2**32:
+            raise OutOfBoundsError(f"a tile's stride must be 0 to 2**32 - 1, not {self.stride}")
+        if not 0 <= self.start <= self.end <= vectors:
             raise OutOfBoundsError(
                 f"a tile from vector {self.start} to {self.end}, with stride {self.stride}, leaves "
                 f"its container, which holds {vectors} vectors of {self.vector_size}"
@@ -136,7 +138,7 @@ class StridedTile:
 
     def stage_offset(self, relative_offset: Any) -> Any:
         """Where in the stage the tile's vector lies that is so many past its start."""
-        return self.swizzle.apply(self.start + relative_offset, self._vector_bytes)
+        return self.swizzle.apply(self.start + widened(relative_offset), self._vector_bytes)
 
     def _relative_offset(self, coor_strided: Any, coor_contiguous: Any) -> Any:
         return coor_strided * self.stride + coor_contiguous

@@ -16,7 +16,7 @@ from accel_emu.machine.shape import HBM
 from accel_emu.tiles import coordinates, descriptor, mover, operands
 from accel_emu.tiles.descriptor import Descriptor, Options, TensorMapInterleave
 from accel_emu.tiles.mover import Boxes
-from accel_emu.tiles.operands import Stored, Strided
+from accel_emu.tiles.strided import Stored, Strided
 
 _MOST_REMEMBERED = 256  # coordinates in a call whose table is kept for the next one
 
@@ -28,8 +28,8 @@ def _base_address(source: Strided) -> int:
     while isinstance(getattr(whole, "base", None), np.ndarray):
         whole = whole.base
     # NumPy aligns to 16 bytes at best, where a GPU's allocator aligns to 256.
-    relative = source.pointer - whole.ctypes.data if isinstance(whole, np.ndarray) else 1
-    return 0 if relative % 32 == 0 else source.pointer
+    is_numpys = isinstance(whole, np.ndarray) and whole.flags.owndata
+    return source.pointer - (whole.ctypes.data if is_numpys else 0)
 
 
 def _describe(source: Any, least_rank: int, *arguments: Any) -> tuple[Strided, Options, Any]:
@@ -48,6 +48,8 @@ class TensorMap:
     """
 
     def __init__(self, tensor: Strided, described: Descriptor) -> None:
+        if not isinstance(described, Descriptor):
+            raise ArgumentError("make a TensorMap with TensorMap.tiled or TensorMap.im2col")
         self._tensor, self._descriptor = tensor, described
         walk, function = described.walk, round_to_tf32 if described.options.tf32 else None
         self._load = mover.prepare(tensor.backend, walk, False, described.fill, function)
@@ -101,11 +103,13 @@ class TensorMap:
         return cls(tensor, descriptor.im2col(tensor.dtype, shape, tensor.strides, options, *column))
 
     def _boxes(self, coords: Any, offsets: Any, store: bool) -> Boxes:
-        coords = as_numpy(coords)
-        if coords.size > _MOST_REMEMBERED or coords.dtype.kind not in "iu":
-            return _make_boxes(self._tensor.backend, self._descriptor, coords, offsets, store)
+        array = as_numpy(coords)
+        if array.dtype.kind not in "iu":
+            array = coordinates.integers(coords, "coords")
+        if array.size > _MOST_REMEMBERED:
+            return _make_boxes(self._tensor.backend, self._descriptor, array, offsets, store)
         shifts = None if offsets is None else _as_key(coordinates.integers(offsets, "offsets"))
-        return self._remembered(_as_key(coords), shifts, store)
+        return self._remembered(_as_key(array), shifts, store)
 
     def _run(
         self, prepared: tuple[BoxMove, BoxCommand], boxes: Boxes, staged: Strided, name: str
@@ -133,6 +137,8 @@ class TensorMap:
             staged, out = operands.result(tensor.backend, self.dtype, shape, self._has_gaps)
         else:
             staged = operands.output(out, tensor, shape)
+            if tensor.has_holes and len(self._runs) > 1:  # refuse before any of `out` changes
+                self.load(coords, offsets)
         self._run(self._load, boxes, staged, "load")
         return out
 

@@ -1,6 +1,5 @@
 """`TensorWriter`: writes the lines of output tiles to a matrix, and drops what overhangs it."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,7 +13,7 @@ from accel_emu.machine.machine import integer
 from accel_emu.machine.shape import HBM
 from accel_emu.tiles import coordinates, mover, operands
 from accel_emu.tiles.mover import Boxes
-from accel_emu.tiles.operands import Stored, Strided
+from accel_emu.tiles.strided import Stored, Strided
 
 
 class WriterConfig(NamedTuple):
@@ -24,31 +23,41 @@ class WriterConfig(NamedTuple):
     tile_cols: int
 
 
-@dataclass(eq=False)
 class TensorWriter:
     """A place in the last two dimensions of a tensor: x is the row and y the column.
 
     Strides and `batch_offset` count elements. The offsets may be changed between writes.
     """
 
-    tensor: Any
-    x_offset: int
-    y_offset: int
-    stride_x: int
-    stride_y: int
-    shape_x: int
-    shape_y: int
-    batch_offset: int
+    def __init__(self, tensor: Any, x_offset: int, y_offset: int, batch_offset: int = 0) -> None:
+        self._tensor, self._memory = tensor, _matrices(tensor)
+        self.x_offset, self.y_offset, self.batch_offset = x_offset, y_offset, batch_offset
+        self._check_offsets()
 
     @classmethod
     def new(cls, tensor: Any, x_offset: int, y_offset: int, batch_offset: int = 0) -> Self:
         """`tensor` is an array, or an HBM tensor or mutable view, of rank 2 or more."""
-        memory = _matrices(tensor)
-        stride_x, stride_y = (stride // memory.dtype.itemsize for stride in memory.strides[-2:])
-        shape_x, shape_y = memory.shape[-2:]
-        writer = cls(tensor, x_offset, y_offset, stride_x, stride_y, shape_x, shape_y, batch_offset)
-        writer._check_offsets(memory)
-        return writer
+        return cls(tensor, x_offset, y_offset, batch_offset)
+
+    @property
+    def tensor(self) -> Any:
+        return self._tensor
+
+    @property
+    def shape_x(self) -> int:
+        return self._memory.shape[-2]
+
+    @property
+    def shape_y(self) -> int:
+        return self._memory.shape[-1]
+
+    @property
+    def stride_x(self) -> int:
+        return self._memory.strides[-2] // self._memory.dtype.itemsize
+
+    @property
+    def stride_y(self) -> int:
+        return self._memory.strides[-1] // self._memory.dtype.itemsize
 
     def _position(
         self, tile_x: Any, tile_y: Any, unit_id: Any, config: WriterConfig
@@ -58,17 +67,20 @@ class TensorWriter:
         x = tile_x * config.tile_rows + row + self.x_offset
         return x, tile_y * config.tile_cols + column + self.y_offset
 
-    def _check_offsets(self, memory: Strided) -> None:
+    def _check_offsets(self) -> None:
+        for name in ("x_offset", "y_offset", "batch_offset"):
+            setattr(self, name, integer(getattr(self, name), name))
         for name in ("x_offset", "y_offset"):
-            if not 0 <= integer(getattr(self, name), name) < 2**32:
+            if not 0 <= getattr(self, name) < 2**32:
                 raise OutOfBoundsError(f"{name} must be 0 to 2**32 - 1, not {getattr(self, name)}")
-        size, rest = memory.dtype.itemsize, integer(self.batch_offset, "batch_offset")
+        memory, rest = self._memory, self.batch_offset
+        size = memory.dtype.itemsize
         batches = [(s // size, n) for s, n in zip(memory.strides, memory.shape[:-2], strict=False)]
         # Counted from the lowest address, the batches' strides are digits.
         rest -= sum((n - 1) * stride for stride, n in batches if stride < 0)
-        for stride, n in sorted(((abs(s), n) for s, n in batches if n > 1), reverse=True):
+        for stride, n in sorted(((abs(s), n) for s, n in batches if n > 1 and s), reverse=True):
             rest -= min(max(rest // stride, 0), n - 1) * stride
-        if rest:
+        if rest or 0 in memory.shape[:-2]:
             raise OutOfBoundsError(
                 f"batch_offset {self.batch_offset} is not the start of a matrix; the batch "
                 f"dimensions have sizes {memory.shape[:-2]} and strides {[s for s, _ in batches]}"
@@ -88,7 +100,8 @@ class TensorWriter:
                 f"a line of {length} at unit_id {unit_id[at]} of tile ({tile_x[at]}, {tile_y[at]}) "
                 f"must lie within one row of a {rows} x {cols} tile, and tiles count from 0"
             )
-        return self._position(tile_x, tile_y, unit_id, config)
+        x, y = self._position(tile_x, tile_y, unit_id, WriterConfig(rows, cols))
+        return x.clip(max=2**40), y.clip(max=2**40)  # so that no byte offset wraps
 
     def write_coalesced(
         self, tile_x: Any, tile_y: Any, unit_id: Any, value: Any, config: WriterConfig
@@ -100,17 +113,19 @@ class TensorWriter:
         """
         if not isinstance(config, WriterConfig):
             raise ArgumentError(f"config must be a WriterConfig, not {config!r}")
-        memory = _matrices(self.tensor)
-        self._check_offsets(memory)
+        self._check_offsets()
+        memory = self._memory
         values = operands.values_for(memory, value, "value", casts=True)
         name, length = "tile_x, tile_y and unit_id", values.shape[-1] if values.shape else 1
         places = coordinates.together(
             [coordinates.integers(each, name) for each in (tile_x, tile_y, unit_id)], name
         )
         chips = memory.live if isinstance(memory, Stored) else np.ones(1, bool)
+        if not memory.ref:
+            operands.broadcast(values, (*places[0].shape, length), "value")
         values = operands.broadcast(values, (len(chips), *places[0].shape, length), "value")
         x, y = self._lines(places, length, config)
-        if not x.size * length:
+        if not x.size * length * self.shape_x * self.shape_y:
             return
         values = operands.as_dense(values)
 

@@ -63,9 +63,14 @@ class BoxMove:
     def alignment(self) -> int:
         return math.gcd(self.traversal.unit, *(axis.stride for axis in self.traversal.axes))
 
+    @cached_property
+    def payload_bytes(self) -> int:
+        return self.traversal.rows * self.traversal.row_bytes
+
     def unit(self, *offsets: int) -> int:
         """The bytes that move together, given all the further offsets that a launch adds."""
-        return max(self.traversal.item, math.gcd(self.alignment, *offsets))
+        unit, item = math.gcd(self.alignment, *offsets), self.traversal.item
+        return unit if unit > item else item
 
 
 class BoxTable(NamedTuple):

@@ -53,6 +53,11 @@ class Swizzle:
         """The aligned bytes within which it permutes."""
         return 1 << self.bits + self.base + max(-self.shift, 0) if self.bits else 1
 
+    @property
+    def period(self) -> int:
+        """The bytes after which the pattern repeats."""
+        return 1 << self.bits + self.base + abs(self.shift) if self.bits else 1
+
     def apply(self, offset: Any, type_size: int = 1) -> Any:
         """Where item `offset` of `type_size` bytes lies. For ints, arrays and traced values."""
         if type_size < 1:

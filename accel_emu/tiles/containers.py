@@ -19,6 +19,7 @@ from accel_emu.tiles.strided import Stored, Strided
 
 # A matrix that needs transposing or reordering passes through a buffer of this size at most.
 _BUFFER_BYTES = 1 << 23
+_LONG_ROW = 256  # bytes
 
 
 class Matrix(NamedTuple):
@@ -110,39 +111,63 @@ class Container:
             self._check_reach(
                 int(swizzle.apply(start + tail[within < length], size).max(initial=0))
             )
+        if pitch == length:  # fewer, longer rows cost less
+            joined = math.gcd(lines, 1 << max(0, (_LONG_ROW // (length * size)).bit_length() - 1))
+            lines, length, pitch = lines // joined, length * joined, pitch * joined
         axis, row = RowAxis(lines, length * size, 1, lines), length * size
         return Traversal((axis,), lines, row, row, size, pitch * size, swizzle, start * size)
 
     def _move(self, matrix: Matrix, values: Strided, reading: bool) -> None:
-        """`values` is [..., rows, cols]. It is the box kernel's tensor, so a read is a store."""
-        memory, backend = self.memory, self.memory.backend
-        prepared, box = mover.prepare(backend, self._walk(matrix), reading), _one_box(backend)
+        """`values` is [..., rows, cols]."""
         order = slice(None, -3, -1) if matrix.is_transposed else slice(-2, None)
-        lines = values.rearranged(values.shape[order], values.strides[order])
-        nbytes = matrix.lines * matrix.length * memory.dtype.itemsize
+        lines, walk = (
+            values.rearranged(values.shape[order], values.strides[order]),
+            self._walk(matrix),
+        )
+        nbytes = walk.rows * walk.row_bytes
         if nbytes > _BUFFER_BYTES and matrix.lines > 1 and not lines.footprint.is_dense:
             for half in _halves(matrix, values):
                 self._move(*half, reading)
             return
         for there, (count, (step, stride)), here in self._groups(values):
             if lines.footprint.is_dense:
-                mover.run(
-                    prepared, box, values, memory, Repeats(count, step, stride), (there, here)
-                )
+                self._run(walk, reading, values, Repeats(count, step, stride), (there, here))
                 continue
             most = max(1, _BUFFER_BYTES // nbytes)
             for first in range(0, count, most):
                 shape = (min(most, count - first), *lines.shape)
                 part = lines.rearranged(shape, (step, *lines.strides), there + first * step)
-                dense = (
-                    operands.allocate(backend, memory.dtype, shape)
-                    if reading
-                    else operands.dense_copy(part)
-                )
+                if reading:
+                    dense = operands.allocate(part.backend, part.dtype, shape)
+                else:
+                    dense = operands.dense_copy(part)
                 repeats, offsets = Repeats(shape[0], nbytes, stride), (0, here + first * stride)
-                mover.run(prepared, box, dense, memory, repeats, offsets)
+                self._run(walk, reading, dense, repeats, offsets)
                 if reading:
                     operands.copy(part, dense)
+
+    def _run(
+        self,
+        walk: Traversal,
+        reading: bool,
+        values: Strided,
+        repeats: Repeats,
+        offsets: tuple[int, int],
+    ) -> None:
+        """The values are the box kernel's tensor, so a read is a store."""
+        backend, (times, *steps) = self.memory.backend, repeats
+        nbytes = walk.rows * walk.row_bytes
+        if (
+            steps == [nbytes, walk.rows * walk.pitch]
+            and steps[1] % walk.swizzle.period == 0
+            and not self.memory.ref
+        ):
+            # Each tile goes on where the last one ends, so they are one tall tile.
+            # A device tensor is left out, since its holes are followed a box at a time.
+            rows, repeats = walk.rows * times, Repeats()
+            walk = walk._replace(rows=rows, axes=(RowAxis(rows, walk.row_bytes, 1, rows),))
+        prepared = mover.prepare(backend, walk, reading)
+        mover.run(prepared, _one_box(backend), values, self.memory, repeats, offsets)
 
     def _use(self) -> None:
         if ref := self.memory.ref:

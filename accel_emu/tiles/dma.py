@@ -98,7 +98,7 @@ class DmaContext(ShuffleEngine):
             mover.run(prepared, boxes, tensor, stages, Repeats(count, *steps), start, not is_whole)
         if is_whole:
             _mark_defined(ref, cells)
-        nbytes = int(stages.live.sum()) * grid[2] * walk.rows * walk.row_bytes
+        nbytes = int(stages.live.sum()) * grid[2] * prepared[0].payload_bytes
         mover.record(tensor, name, "DM -> HBM" if store else "HBM -> DM", nbytes)
 
 

@@ -114,7 +114,7 @@ class TensorMap:
     def _run(
         self, prepared: tuple[BoxMove, BoxCommand], boxes: Boxes, staged: Strided, name: str
     ) -> None:
-        tensor, walk = self._tensor, self._descriptor.walk
+        tensor = self._tensor
         if not isinstance(tensor, Stored):
             mover.run(prepared, boxes, tensor, staged)
             return
@@ -122,7 +122,7 @@ class TensorMap:
             steps = tensor.pitch, staged.strides[0]
             offsets = chip * steps[0], chip * steps[1]
             mover.run(prepared, boxes, tensor, staged, Repeats(count, *steps), offsets)
-        nbytes = self._live_chips * boxes.count * walk.rows * walk.row_bytes
+        nbytes = self._live_chips * boxes.count * prepared[0].payload_bytes
         mover.record(tensor, name, "boxes -> HBM" if name == "store" else "HBM -> boxes", nbytes)
 
     def load(self, coords: Any, offsets: Any = None, *, out: Any = None) -> Any:

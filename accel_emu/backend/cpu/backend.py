@@ -131,7 +131,7 @@ def _box_launch(
 def _move_boxes(move: BoxMove, tensor: int, staged: int, table: BoxTable, repeats: Repeats) -> None:
     (buffer, count, alignment), (times, in_tensor, in_stage) = table, repeats
     unit = move.unit(tensor, staged, alignment, in_tensor, in_stage)
-    nbytes = move.traversal.rows * move.traversal.row_bytes * count * times
+    nbytes = move.payload_bytes * count * times
     streaming = joins = False
     if nbytes >= _BYTES_PER_THREAD:
         joins = boxes.worth_joining(move, buffer.memory)

@@ -174,8 +174,7 @@ class CudaBackend(Backend):
     def box_command(self, move: BoxMove) -> BoxCommand:
         def command(tensor: int, staged: int, table: BoxTable, repeats: Repeats) -> None:
             unit = move.unit(tensor, staged, table.alignment, *repeats[1:])
-            chunks = move.traversal.rows * (move.traversal.row_bytes // unit)
-            chunks *= table.boxes * repeats.times
+            chunks = move.payload_bytes // unit * table.boxes * repeats.times
             head = [tensor, staged, table.buffer.pointer, *repeats[1:], chunks]
             argument = pack([*head, *arguments.divisor(table.boxes), *boxes.words(move, unit)])
             launcher = self._compile(boxes.source(move, unit, chunks >= arguments.WIDE_FROM))

@@ -1,5 +1,6 @@
 """Box loads and stores, and strided tiles."""
 
+import itertools
 import tracemalloc
 
 import box_peers
@@ -118,7 +119,7 @@ def test_overhanging_boxes(report):
         )
 
 
-@pytest.mark.parametrize("work", ["load", "store"])
+@pytest.mark.parametrize("work", ["load", "store", "load, at new coordinates"])
 def test_one_small_box(compare, work):
     values, coords = noise((256, 256), "u2"), [[32, 64]]
     tmap = ae.TensorMap.tiled(xp.asarray(values), (32, 64), swizzle=ae.SwizzleMode.B128)
@@ -127,8 +128,13 @@ def test_one_small_box(compare, work):
         lambda x: box_peers.take_along(x[32:64, 64:128].reshape(32, 8, 8), index, 1), values
     )
     box = tmap.load(coords)
-    ours = {"load": lambda: tmap.load(coords), "store": lambda: tmap.store(coords, box)}[work]
-    compare("One box of 4 KiB, repeated", work, ours, agree(box, others), None, 1, 2000)
+    rows = itertools.cycle(range(-1000, 1000))
+    ours, target = {
+        "load": (lambda: tmap.load(coords), 1),
+        "store": (lambda: tmap.store(coords, box), 1),
+        "load, at new coordinates": (lambda: tmap.load([[next(rows), 64]]), None),
+    }[work]
+    compare("One box of 4 KiB, repeated", work, ours, agree(box, others), None, target, 2000)
 
 
 @pytest.mark.skipif(ON_GPU, reason="it measures the host's memory")

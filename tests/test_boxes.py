@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import accel_emu as ae
 from accel_emu.backend.cpu import backend as cpu
 
-from helpers import assert_same_bits, host
+from helpers import assert_same_bits, filled, host
 from oracle import random_bits
 
 KINDS = ["tiled", "im2col"]
@@ -146,6 +146,14 @@ def test_a_large_ragged_tensor_survives_a_round_trip(device_array, backend, mode
     copy = device_array(np.zeros_like(values))
     ae.TensorMap.tiled(copy, (64, 64), swizzle=mode).store(coords, boxes)
     assert_same_bits(host(copy), values)
+
+
+def test_boxes_may_be_part_of_the_tensor_that_they_are_stored_to(ctx):
+    values, hbm = filled(ctx, ae.axes(R=64, C=16)("R, C"))
+    ae.TensorMap.tiled(hbm, (32, 16)).store([[32, 0], [0, 0]], hbm.array.reshape(2, -1))
+    assert hbm.peek().tolist() == np.roll(values, 32, axis=0).tolist()
+    ae.TensorMap.tiled(values, (32, 16)).store([[32, 0], [0, 0]], values.reshape(2, -1))
+    assert hbm.peek().tolist() == values.tolist()
 
 
 def test_no_boxes(device_array):

@@ -11,7 +11,7 @@ from accel_emu.backend.base import Backend
 from accel_emu.errors import ArgumentError, MappingError, ReadOnlyError
 from accel_emu.layout import regions
 from accel_emu.layout.digits import normalize
-from accel_emu.layout.dtypes import BITS, NAMES, Array, DType
+from accel_emu.layout.dtypes import BITS, NAMES, Array, DType, u8
 from accel_emu.layout.expression import terms_of
 from accel_emu.layout.nest import Loop, Nest
 from accel_emu.layout.plan import live_boxes
@@ -93,14 +93,10 @@ class Strided:
                 "its elements share memory"
             )
 
-    def span(self) -> tuple[int, int]:
-        """The addresses between which an array of the user's could alias it."""
-        start, stop, _, _ = self.footprint
-        return self.pointer + start, self.pointer + stop
-
-    def overlaps(self, other: "Strided") -> bool:
-        (start, stop), (other_start, other_stop) = self.span(), other.span()
-        return start < other_stop and other_start < stop
+    def overlaps(self, array: "Strided") -> bool:
+        """Whether a plain array may share memory with this."""
+        mine, theirs, gap = self.footprint, array.footprint, array.pointer - self.pointer
+        return mine.start < gap + theirs.stop and gap + theirs.start < mine.stop
 
     def rearranged(
         self, shape: Sequence[int], strides: Sequence[int], offset: int = 0
@@ -127,11 +123,12 @@ class Stored(Strided):
             ref.start * size,
         )
 
-    def span(self) -> tuple[int, int]:
+    def overlaps(self, array: Strided) -> bool:
+        if not self._storage.exported:
+            return False
         buffer = self._storage.buffer
-        return (
-            (buffer.pointer, buffer.pointer + buffer.nbytes) if self._storage.exported else (0, 0)
-        )
+        whole = Strided(self.backend, u8, (buffer.nbytes,), (1,), buffer.pointer, buffer)
+        return whole.overlaps(array)
 
     def address(self, writing: bool = False) -> int:
         self._storage.make_dense()

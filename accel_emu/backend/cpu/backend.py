@@ -129,7 +129,8 @@ def _box_launch(
 
 
 def _move_boxes(move: BoxMove, tensor: int, staged: int, table: BoxTable, repeats: Repeats) -> None:
-    (buffer, count, alignment), (times, in_tensor, in_stage) = table, repeats
+    buffer, count, alignment = table
+    times, in_tensor, in_stage = repeats
     unit = move.unit(tensor, staged, alignment, in_tensor, in_stage)
     nbytes = move.payload_bytes * count * times
     streaming = joins = False

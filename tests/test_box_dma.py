@@ -84,6 +84,20 @@ def test_the_gaps_of_narrow_rows_stay_undefined_through_a_move(ctx):
     assert len(stored._ref.storage.holes) < 20
 
 
+def test_a_load_into_out_is_one_event_or_changes_nothing():
+    ctx, m = ae.Context(chips=4, backend="cpu"), ae.axes(P=2, R=8, W=4)
+    hbm = ae.HbmTensor.new(ctx, ae.i32, chip=m("P, 1 # 2"), element="R, W")
+    tmap, out = ae.TensorMap.tiled(hbm, (4, 4)), np.zeros((4, 1, 16), "i4")
+    ae.TensorMap.tiled(hbm.view_mut().chip_tile(0, index="P"), (4, 4)).store([[0, 0]], [[1] * 16])
+    with refused(ae.UndefinedValueError, "P=1", ctx):
+        tmap.load([[0, 0]], out=out)
+    assert not out.any()
+    tmap.store([[0, 0]], [[2] * 16])
+    events = len(ctx.trace)
+    assert tmap.load([[0, 0]], out=out)[:, 0, 0].tolist() == [2, 0, 2, 0]
+    assert len(ctx.trace) == events + 1
+
+
 def test_bad_operands(ctx):
     values, hbm = on_chips(ctx)
     tmap, coords = ae.TensorMap.tiled(hbm, (8, 16)), [[[[0, 0]]]]

@@ -23,7 +23,7 @@ def _on_host(data: Any) -> Any:
         if name in (dtype.name for dtype in DLPACK_CODES):
             bits = data.view(torch.int16 if data.element_size() == 2 else torch.uint8)
             return np.asarray(bits.numpy()).view(name)
-    elif type(data).__module__.startswith("cupy"):
+    elif type(data).__module__.partition(".")[0] == "cupy":
         data = data.get()
     elif isinstance(data, np.ma.MaskedArray) and np.ma.getmaskarray(data).any():
         raise ArgumentError("the array has masked cells; give them values with .filled(...)")

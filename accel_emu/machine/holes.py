@@ -137,6 +137,10 @@ def _runs(nest: Nest, index: int, codes: Array) -> Iterator[tuple[Nest, int]]:
 State: TypeAlias = Holes | Mask
 
 
+def as_mask(state: State, size: int) -> Mask:
+    return state if isinstance(state, Mask) else Mask(size, state)
+
+
 def read(state: State, plan: Plan, column: int, start: int) -> Holes:
     """The holes that a plan carries from the positions in `column` to its destination."""
     if isinstance(state, Mask):
@@ -171,7 +175,7 @@ def fill_rows(state: State, size: int, row: Nest, starts: Array) -> State:
     if len(starts) <= _MOST_BOXES:
         written = regions.boxes((row.shift(0, start) for start in starts.tolist()), 0)
         return write(state, size, tuple(written), (), 0)
-    mask = state if isinstance(state, Mask) else Mask(size, state)
+    mask = as_mask(state, size)
     mask.fill_rows(row, starts)
     return mask or ()
 

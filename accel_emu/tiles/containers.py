@@ -15,7 +15,7 @@ from accel_emu.layout.swizzle import Swizzle
 from accel_emu.layout.traversal import RowAxis, Start, Traversal, box_table
 from accel_emu.tiles import mover, operands
 from accel_emu.tiles.mover import Boxes
-from accel_emu.tiles.strided import Stored, Strided
+from accel_emu.tiles.strided import Stored, Strided, dense_layout
 
 # A matrix that needs transposing or reordering passes through a buffer of this size at most.
 _BUFFER_BYTES = 1 << 23
@@ -55,12 +55,10 @@ class Container:
         if isinstance(memory, Stored):
             # A chip's or a slice's elements are one stage.
             self.leading, self.cells = memory.live.shape, math.prod(memory.shape)
-            self._strides = [
-                memory.pitch * math.prod(self.leading[at + 1 :]) for at in range(len(self.leading))
-            ]
+            self._strides = dense_layout(self.leading, memory.pitch)[0]
             is_stage = memory.footprint.is_dense
         else:
-            self.leading, self._strides = memory.shape[:-1], list(memory.strides[:-1])
+            self.leading, self._strides = memory.shape[:-1], memory.strides[:-1]
             is_stage = bool(memory.shape) and memory.strides[-1] == memory.dtype.itemsize
             self.cells = memory.shape[-1] if memory.shape else 0
         if not is_stage and self.cells != 1 and 0 not in self.leading:
@@ -117,13 +115,21 @@ class Container:
         axis, row = RowAxis(lines, length * size, 1, lines), length * size
         return Traversal((axis,), lines, row, row, size, pitch * size, swizzle, start * size)
 
+    def _transfer(self, matrix: Matrix, values: Strided, reading: bool) -> None:
+        self._use()
+        if (memory := self.memory).has_holes:
+            move = mover.prepare(memory.backend, self._walk(matrix), reading)[0]
+            box = _one_box(memory.backend)
+            # An array has no holes, so only the stages' offsets matter.
+            for _, (count, (_, stride)), here in self._groups(values):
+                mover.follow_holes(move, box, values, memory, Repeats(count, 0, stride), (0, here))
+        self._move(matrix, values, reading)
+
     def _move(self, matrix: Matrix, values: Strided, reading: bool) -> None:
         """`values` is [..., rows, cols]."""
         order = slice(None, -3, -1) if matrix.is_transposed else slice(-2, None)
-        lines, walk = (
-            values.rearranged(values.shape[order], values.strides[order]),
-            self._walk(matrix),
-        )
+        lines = values.rearranged(values.shape[order], values.strides[order])
+        walk = self._walk(matrix)
         nbytes = walk.rows * walk.row_bytes
         if nbytes > _BUFFER_BYTES and matrix.lines > 1 and not lines.footprint.is_dense:
             for half in _halves(matrix, values):
@@ -157,17 +163,12 @@ class Container:
         """The values are the box kernel's tensor, so a read is a store."""
         backend, (times, *steps) = self.memory.backend, repeats
         nbytes = walk.rows * walk.row_bytes
-        if (
-            steps == [nbytes, walk.rows * walk.pitch]
-            and steps[1] % walk.swizzle.period == 0
-            and not self.memory.ref
-        ):
+        if steps == [nbytes, walk.rows * walk.pitch] and steps[1] % walk.swizzle.period == 0:
             # Each tile goes on where the last one ends, so they are one tall tile.
-            # A device tensor is left out, since its holes are followed a box at a time.
             rows, repeats = walk.rows * times, Repeats()
             walk = walk._replace(rows=rows, axes=(RowAxis(rows, walk.row_bytes, 1, rows),))
         prepared = mover.prepare(backend, walk, reading)
-        mover.run(prepared, _one_box(backend), values, self.memory, repeats, offsets)
+        mover.launch(prepared, _one_box(backend), values, self.memory, repeats, offsets)
 
     def _use(self) -> None:
         if ref := self.memory.ref:
@@ -184,16 +185,12 @@ class Container:
             values, out = self._result(shape)
         else:
             values = operands.output(out, self.memory, self.leading + shape)
-            if self.memory.has_holes:  # refuse before any of `out` changes
-                self.read(matrix, None)
-        self._use()
-        self._move(matrix, values, reading=True)
+        self._transfer(matrix, values, reading=True)
         return out
 
     def write(self, matrix: Matrix, values: Strided) -> None:
         spread = operands.broadcast(values, self.leading + values.shape[-2:], "values")
-        self._use()
-        self._move(matrix, spread, reading=False)
+        self._transfer(matrix, spread, reading=False)
 
     def gather(self, vectors: Array, vector_size: int) -> Any:
         """The numbered vectors of every stage: [..., *vectors.shape, element]."""
@@ -206,8 +203,10 @@ class Container:
         table = box_table(vectors.ravel() * row, np.zeros(count), [Start(np.arange(count), 1, 0)])
         prepared, boxes = mover.prepare(memory.backend, walk, True), Boxes(memory.backend, table)
         self._use()
-        for there, (times, steps), here in self._groups(values):
-            mover.run(prepared, boxes, values, memory, Repeats(times, *steps), (there, here))
+        parts = [
+            (Repeats(n, *steps), (there, here)) for there, (n, steps), here in self._groups(values)
+        ]
+        mover.run(prepared, boxes, values, memory, parts)
         return out
 
     def slice(self, start: int, end: int, vector_size: int, mutable: bool) -> Any:

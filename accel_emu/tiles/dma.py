@@ -91,11 +91,13 @@ class DmaContext(ShuffleEngine):
             boxes = coordinates.boxes(tensor.backend, described, starts, shifts, at[:, 0], store)
             launches.append((chip, count, boxes))
         self.machine.use(ref.storage.lease)
-        is_whole = not (store or walk.has_gaps or (tensor.ref and tensor.ref.storage.holes))
+        is_whole = not (store or walk.has_gaps or tensor.has_holes)
         steps = tensor.pitch, stages.pitch * slices.size
         for chip, count, boxes in launches:
-            start = chip * steps[0], chip * steps[1]
-            mover.run(prepared, boxes, tensor, stages, Repeats(count, *steps), start, not is_whole)
+            part = Repeats(count, *steps), (chip * steps[0], chip * steps[1])
+            if not is_whole:
+                mover.follow_holes(prepared[0], boxes, tensor, stages, *part)
+            mover.launch(prepared, boxes, tensor, stages, *part)
         if is_whole:
             _mark_defined(ref, cells)
         nbytes = int(stages.live.sum()) * grid[2] * prepared[0].payload_bytes

@@ -46,20 +46,30 @@ def prepare(
     return move, backend.box_command(move)
 
 
-def run(
+def follow_holes(
+    move: BoxMove,
+    boxes: Boxes,
+    tensor: Strided,
+    staged: Strided,
+    repeats: Repeats,
+    offsets: tuple[int, int],
+) -> None:
+    """A move into an array may be refused here, so it does this before any of its launches."""
+    if tensor.has_holes or staged.has_holes:
+        for table, _ in boxes.waves:
+            tracking.carry(move, table, repeats, (tensor.ref, offsets[0]), (staged.ref, offsets[1]))
+
+
+def launch(
     prepared: tuple[BoxMove, BoxCommand],
     boxes: Boxes,
     tensor: Strided,
     staged: Strided,
     repeats: Repeats = ONCE,
     offsets: tuple[int, int] = (0, 0),
-    follow_holes: bool = True,
 ) -> None:
     """`offsets` are bytes into the tensor and into the stages."""
     move, command = prepared
-    if follow_holes and (tensor.ref or staged.ref):
-        for table, _ in boxes.waves:
-            tracking.carry(move, table, repeats, (tensor.ref, offsets[0]), (staged.ref, offsets[1]))
     # The destination comes first, since making it writable may move the source.
     if move.store:
         in_tensor, in_stage = tensor.address(True), staged.address()
@@ -67,6 +77,20 @@ def run(
         in_stage, in_tensor = staged.address(True), tensor.address()
     for _, on_device in boxes.waves:
         command(in_tensor + offsets[0], in_stage + offsets[1], on_device, repeats)
+
+
+def run(
+    prepared: tuple[BoxMove, BoxCommand],
+    boxes: Boxes,
+    tensor: Strided,
+    staged: Strided,
+    parts: Sequence[tuple[Repeats, tuple[int, int]]],
+) -> None:
+    """Moves the same boxes in several places: each part is a launch's repeats and offsets."""
+    for part in parts:
+        follow_holes(prepared[0], boxes, tensor, staged, *part)
+    for part in parts:
+        launch(prepared, boxes, tensor, staged, *part)
 
 
 def runs(live: Array) -> Iterator[tuple[int, int]]:

@@ -117,11 +117,8 @@ class Stored(Strided):
         size = self.dtype.itemsize
         self.shape, self.strides, self.live = _rectangle(ref.shape, size, role)
         self.footprint = _footprint(self.shape, self.strides, size)
-        self.pitch, self._storage, self._start = (
-            ref.shape.pitch * size,
-            ref.storage,
-            ref.start * size,
-        )
+        self.pitch, self._start = ref.shape.pitch * size, ref.start * size
+        self._storage = ref.storage
 
     def overlaps(self, array: Strided) -> bool:
         if not self._storage.exported:

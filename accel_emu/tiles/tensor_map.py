@@ -116,12 +116,13 @@ class TensorMap:
     ) -> None:
         tensor = self._tensor
         if not isinstance(tensor, Stored):
-            mover.run(prepared, boxes, tensor, staged)
+            mover.launch(prepared, boxes, tensor, staged)
             return
-        for chip, count in self._runs:
-            steps = tensor.pitch, staged.strides[0]
-            offsets = chip * steps[0], chip * steps[1]
-            mover.run(prepared, boxes, tensor, staged, Repeats(count, *steps), offsets)
+        pitch, stride = tensor.pitch, staged.strides[0]
+        parts = [
+            (Repeats(n, pitch, stride), (chip * pitch, chip * stride)) for chip, n in self._runs
+        ]
+        mover.run(prepared, boxes, tensor, staged, parts)
         nbytes = self._live_chips * boxes.count * prepared[0].payload_bytes
         mover.record(tensor, name, "boxes -> HBM" if name == "store" else "HBM -> boxes", nbytes)
 
@@ -137,8 +138,6 @@ class TensorMap:
             staged, out = operands.result(tensor.backend, self.dtype, shape, self._has_gaps)
         else:
             staged = operands.output(out, tensor, shape)
-            if tensor.has_holes and len(self._runs) > 1:  # refuse before any of `out` changes
-                self.load(coords, offsets)
         self._run(self._load, boxes, staged, "load")
         return out
 

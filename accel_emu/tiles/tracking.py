@@ -10,7 +10,7 @@ from accel_emu.errors import UndefinedValueError
 from accel_emu.layout import traversal
 from accel_emu.layout.dtypes import Array
 from accel_emu.layout.traversal import COLUMN, STAGED, STARTS, Traversal
-from accel_emu.machine.holes import Mask
+from accel_emu.machine.holes import Mask, as_mask
 from accel_emu.machine.storage import Ref
 
 _CHUNKS_AT_ONCE = 1 << 16
@@ -18,8 +18,7 @@ _CHUNKS_AT_ONCE = 1 << 16
 
 def _mask(ref: Ref) -> Mask:
     storage = ref.storage
-    if not isinstance(storage.holes, Mask):
-        storage.holes = Mask(storage.shape.size, storage.holes)
+    storage.holes = as_mask(storage.holes, storage.shape.size)
     return storage.holes
 
 

@@ -142,10 +142,15 @@ class TensorWriter:
         table = box_table(np.arange(x.size) * length * size, column, starts)
         boxes = Boxes(memory.backend, table, (np.stack([x, y], 1), (1, length)))
         prepared = mover.prepare(memory.backend, walk, True)
-        steps = memory.pitch if isinstance(memory, Stored) else 0, values.strides[0]
-        for chip, count in mover.runs(chips):
-            offsets = chip * steps[0] + self.batch_offset * size, chip * steps[1]
-            mover.run(prepared, boxes, memory, values, Repeats(count, *steps), offsets)
+        pitch, stride = memory.pitch if isinstance(memory, Stored) else 0, values.strides[0]
+        parts = [
+            (
+                Repeats(count, pitch, stride),
+                (chip * pitch + self.batch_offset * size, chip * stride),
+            )
+            for chip, count in mover.runs(chips)
+        ]
+        mover.run(prepared, boxes, memory, values, parts)
         mover.record(
             memory, "write_coalesced", "boxes -> HBM", int(chips.sum()) * x.size * length * size
         )

@@ -89,6 +89,22 @@ class OutOfBoundsError(EmulatorError):
     """An index lies outside what it indexes."""
 
 
+class DivisionByZeroError(EmulatorError, ZeroDivisionError):
+    """A kernel divided an integer by zero."""
+
+
+class KernelError(EmulatorError):
+    """A kernel cannot be compiled."""
+
+
+class KernelAssertionError(EmulatorError, AssertionError):
+    """An `assert` in a kernel failed."""
+
+
+class DeadlockError(EmulatorError):
+    """A kernel waits for something that can never happen. `waiters` says who waits for what."""
+
+
 class ArgumentError(EmulatorError, ValueError):
     """An argument has the wrong kind or value, whatever the hardware."""
 

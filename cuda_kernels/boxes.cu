@@ -4,11 +4,11 @@
 // A thread moves UNIT bytes, which is 16 unless an address is less aligned, of ITEM-byte elements.
 // With HAS_FUNCTION, the source before this file defines `convert(item, other)`, which rounds a
 // loaded element or reduces a stored one.
-#include "lanes.cuh"
-#include "traversal.cuh"
+#include "chunks.cuh"
 
 typedef WordOf<8 * ITEM>::type Item;
-typedef Lanes<Item, UNIT / ITEM> Chunk;
+typedef TensorChunk<Item, UNIT / ITEM> InTensor;
+typedef InTensor::Values Chunk;
 constexpr int CHUNKS_PER_THREAD = 4;
 
 struct Arguments {
@@ -23,49 +23,26 @@ struct Arguments {
 };
 
 struct Place {
-  u8* in_tensor;
+  InTensor in_tensor;
   u8* in_stage;
-  int items;  // how many of the chunk's lie inside the tensor
 };
 
 __device__ __forceinline__ Place find(const Arguments& args, Count n) {
   const Count byte = args.row_chunks.take_remainder(n) * UNIT;
   const Count row = args.rows.take_remainder(n);
   const Box<AXES>& box = args.boxes[args.box_count.take_remainder(n)];
-  const i64 column = box.column + (i64)byte, left = (args.traversal.extent - column) / ITEM;
-  i64 offset;
-  const bool inside = args.traversal.locate(box, row, offset) && column >= 0 && left > 0;
   return {
-      args.tensor + (inside ? (i64)n * args.tensor_repeat + offset + column : 0),
+      InTensor::find(args.tensor + (i64)n * args.tensor_repeat, args.traversal, box, row, byte),
       args.staged + (i64)n * args.staged_repeat + box.staged + args.traversal.staged(row, byte),
-      inside ? (int)(left < UNIT / ITEM ? left : UNIT / ITEM) : 0,
   };
-}
-
-__device__ __forceinline__ Chunk read_tensor(const Place& place, Item fill) {
-  if (place.items == UNIT / ITEM) return load<Chunk, UNIT>(place.in_tensor);
-  Chunk chunk;
-#pragma unroll
-  for (int i = 0; i < UNIT / ITEM; ++i) {
-    chunk.at[i] = i < place.items ? ((const Item*)place.in_tensor)[i] : fill;
-  }
-  return chunk;
-}
-
-__device__ __forceinline__ void write_tensor(const Place& place, const Chunk& chunk) {
-  if (place.items == UNIT / ITEM) return store<UNIT>(place.in_tensor, chunk);
-#pragma unroll
-  for (int i = 0; i < UNIT / ITEM; ++i) {
-    if (i < place.items) ((Item*)place.in_tensor)[i] = chunk.at[i];
-  }
 }
 
 __device__ __forceinline__ Chunk converted(const Place& place, Chunk chunk) {
 #if HAS_FUNCTION
-  Chunk result = STORE ? read_tensor(place, 0) : chunk;
+  Chunk result = STORE ? place.in_tensor.read(0) : chunk;
 #pragma unroll
   for (int i = 0; i < UNIT / ITEM; ++i) {
-    if (i < place.items) convert((u8*)&result.at[i], (u8*)&chunk.at[i]);
+    if (i < place.in_tensor.items) convert((u8*)&result.at[i], (u8*)&chunk.at[i]);
   }
   return result;
 #else
@@ -83,7 +60,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(const __grid_constant_
   for (int i = 0; i < CHUNKS_PER_THREAD; ++i) {
     if (first + i * THREADS < (Count)args.count) {
       places[i] = find(args, first + i * THREADS);
-      chunks[i] = STORE ? load<Chunk, UNIT>(places[i].in_stage) : read_tensor(places[i], args.fill);
+      chunks[i] = STORE ? load<Chunk, UNIT>(places[i].in_stage) : places[i].in_tensor.read(args.fill);
     }
   }
 #pragma unroll
@@ -91,7 +68,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(const __grid_constant_
     if (first + i * THREADS < (Count)args.count) {
       const Chunk chunk = converted(places[i], chunks[i]);
       if (STORE) {
-        write_tensor(places[i], chunk);
+        places[i].in_tensor.write(chunk);
       } else {
         store<UNIT>(places[i].in_stage, chunk);
       }

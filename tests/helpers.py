@@ -1,6 +1,7 @@
 """Shorthand for the tests."""
 
 import inspect
+import linecache
 from contextlib import contextmanager
 
 import numpy as np
@@ -55,6 +56,16 @@ def assert_same_bits(actual, expected):
 
 def line():
     return inspect.currentframe().f_back.f_lineno
+
+
+@contextmanager
+def fails_here(error, match):
+    """The block raises an error that names a line of a kernel which ends in `# here`."""
+    with pytest.raises(error, match=match) as caught:
+        yield caught
+    site = caught.value.site
+    assert linecache.getline(*site).rstrip().endswith("# here"), caught.value
+    assert str(caught.value).startswith(f"{site.file}:{site.line}: ")
 
 
 @contextmanager

@@ -46,6 +46,8 @@ def test_every_operation(backend, scalar, lanes):
     for row, name in enumerate(names):
         restricted = name in ("div", "rem", "shl", "shr")
         values, arrays = ((left, amount), (x, small)) if restricted else ((left, right), (x, y))
+        if (arity := OPERATIONS[name].arity) != 2:
+            values, arrays = (*values, amount)[:arity], (*arrays, small)[:arity]
         if name == "select":
             values, arrays = (left < right, *values), (x < y, *arrays)
         b.store(

@@ -6,7 +6,7 @@ import box_oracle
 import pytest
 from tma_probe import cases, fixture, hardware
 
-from accel_emu.backend.cuda import nvrtc
+from accel_emu.backend.cuda import nvrtc, tensor_maps
 
 
 @pytest.mark.skipif(not fixture.PATH.exists(), reason="no Hopper GPU has recorded a fixture")
@@ -22,7 +22,7 @@ def test_every_instruction_assembles():
 
 def test_the_driver_gets_the_innermost_dimension_first():
     case = cases.QUESTIONS["an element stride for N"]._replace(lower=[-1, -2], swizzle=64)
-    name, (dtype, rank, _, *rest) = hardware.driver_call(case, 0)
+    name, (dtype, rank, _, *rest) = tensor_maps.driver_call(hardware.driver_map(case), 0)
     assert (name, dtype, rank) == ("cuTensorMapEncodeIm2col", 6, 4)
     assert [each if isinstance(each, int) else list(each) for each in rest] == [
         [16, 7, 5, 4], [32, 224, 1120], [-2, -1], [-1, -1], 16, 60, [1, 1, 1, 2], 0, 2, 0, 0

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from accel_emu.backend.cubes import DriverMap, Grid
+from accel_emu.ir.cube_nodes import CubeKernel
 from accel_emu.ir.numerics import Function
 from accel_emu.ir.program import Program
 from accel_emu.layout.dtypes import Array, DType
@@ -93,6 +95,18 @@ class Repeats(NamedTuple):
 BoxCommand: TypeAlias = Callable[[int, int, BoxTable, Repeats], None]
 
 
+class MapArgument(NamedTuple):
+    """A tensor map, as one direction of a cube kernel's copies uses it."""
+
+    move: BoxMove
+    driver: DriverMap
+    address: int
+
+
+# Takes the kernel's parameters and maps. It returns when the grid has run, or raises its error.
+CubeCommand: TypeAlias = Callable[[Grid, bytes, Sequence[MapArgument]], None]
+
+
 class Gemm(NamedTuple):
     """`out[b, m, n]` = the f32 sum over `first <= k < stop` of `left[b, m, k] * right[b, n, k]`."""
 
@@ -108,6 +122,7 @@ class Backend(ABC):
     name: str
     reason: str  # why this one runs, and on what
     gemm_dtype: DType  # the type in which `gemm` takes its operands
+    runs_host_arrays = False  # whether its kernels can be given any NumPy array's address
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Buffer:
@@ -167,6 +182,9 @@ class Backend(ABC):
 
     @abstractmethod
     def box_command(self, move: BoxMove) -> BoxCommand: ...
+
+    @abstractmethod
+    def cube_command(self, kernel: CubeKernel) -> CubeCommand: ...
 
     @abstractmethod
     def gemm(self, shape: Gemm, out: Buffer, left: Buffer, right: Buffer) -> None: ...

@@ -5,11 +5,22 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 
 def directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "accel-emu"
+
+
+@cache
+def fingerprint() -> str:
+    """Changes with the code that compiles kernels, for keys that do not hold its output."""
+    package = Path(__file__).parents[1]
+    paths = [
+        path for layer in ("layout", "ir", "backend") for path in (package / layer).rglob("*.py")
+    ]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()
 
 
 def cached(key: str, build: Callable[[], bytes]) -> bytes:

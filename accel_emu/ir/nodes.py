@@ -1,4 +1,7 @@
-"""The IR's data: typed values, assigned once, in structured statements."""
+"""The IR's data: typed values in structured statements.
+
+A register is assigned once, unless a `Declare` makes it a variable.
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -19,7 +22,8 @@ class Type(NamedTuple):
         return self._replace(lanes=lanes)
 
 
-I32, I64, U8, U32, F32 = Type("i", 32), Type("i", 64), Type("u", 8), Type("u", 32), Type("f", 32)
+I32, I64, U8, U32, U64 = Type("i", 32), Type("i", 64), Type("u", 8), Type("u", 32), Type("u", 64)
+F32, F64, BOOL = Type("f", 32), Type("f", 64), Type("b", 1)
 
 
 class Register(NamedTuple):
@@ -28,10 +32,10 @@ class Register(NamedTuple):
 
 
 class Constant(NamedTuple):
-    """The same number in every lane."""
+    """One number for every lane, or a number for each."""
 
     type: Type
-    value: int | float
+    value: int | float | tuple[int, ...]
 
 
 Operand = Register | Constant
@@ -43,9 +47,12 @@ class Pointer(NamedTuple):
     name: str
 
 
+Base = Pointer | Operand  # an operand is an `I64` address, which only the CPU takes
+
+
 @dataclass
 class Statement:
-    site: Site | None = field(default=None, kw_only=True)
+    site: Site | None = field(default=None, kw_only=True, repr=False)
 
 
 @dataclass
@@ -79,34 +86,49 @@ class Shuffle(Statement):
 
 
 @dataclass
-class Load(Statement):
+class Extract(Statement):
     result: Register
-    pointer: Pointer
+    value: Operand
+    lane: Operand
+
+
+@dataclass
+class Load(Statement):
+    """A vector of offsets counts elements, and gathers. Lanes outside the mask read as zero."""
+
+    result: Register
+    pointer: Base
     offset: Operand
     alignment: int
+    mask: Operand | None = None
 
 
 @dataclass
 class Store(Statement):
-    pointer: Pointer
+    pointer: Base
     offset: Operand
     value: Operand
     alignment: int
     streaming: bool  # bypass the caches
+    mask: Operand | None = None
 
 
 @dataclass
-class AtomicXor(Statement):
-    pointer: Pointer
+class Atomic(Statement):
+    """Gives the old value. The operation is "load", "swap", "cas" or a key of `OPERATIONS`."""
+
+    result: Register
+    operation: str
+    pointer: Base
     offset: Operand
-    value: Operand
+    values: tuple[Operand, ...]
 
 
 @dataclass
 class Prefetch(Statement):
     """A hint, which may point anywhere."""
 
-    pointer: Pointer
+    pointer: Base
     offset: Operand
 
 
@@ -124,6 +146,72 @@ class If(Statement):
     condition: Operand
     then: list[Statement]
     otherwise: list[Statement]
+    is_rare: bool = False
+
+
+@dataclass
+class Declare(Statement):
+    variable: Register
+    value: Operand
+
+
+@dataclass
+class Assign(Statement):
+    variable: Register
+    value: Operand
+
+
+@dataclass
+class Block(Statement):
+    label: str
+    body: list[Statement]
+
+
+@dataclass
+class Leave(Statement):
+    """Goes to the end of an enclosing block. This is `break`, `continue` and `return`."""
+
+    label: str
+
+
+@dataclass
+class Loop(Statement):
+    """Repeats until a `Leave`."""
+
+    body: list[Statement]
+    trips: int | None = None  # the most, where that is known
+
+
+@dataclass
+class AddressOf(Statement):
+    """CPU only."""
+
+    result: Register
+    pointer: Pointer
+
+
+@dataclass
+class Call(Statement):
+    """Calls a C function whose arguments and result are 64-bit words. CPU only."""
+
+    result: Register
+    function: Operand
+    arguments: tuple[Operand, ...]
+
+
+@dataclass
+class Landing(Statement):
+    """Where a `Dispatch` of its number goes. CPU only."""
+
+    number: int
+
+
+@dataclass
+class Dispatch(Statement):
+    """Jumps to the landing that the value names, if it is 1 to `count`. CPU only."""
+
+    value: Operand
+    count: int
 
 
 @dataclass
@@ -137,3 +225,4 @@ class Kernel:
     locals: dict[Pointer, int] = field(default_factory=dict)  # bytes, private to a work item
     item: Register = field(default=Register(I64, "item"))
     body: list[Statement] = field(default_factory=list)
+    variables: dict[str, Register] = field(default_factory=dict)

@@ -81,7 +81,7 @@ class Cells(NamedTuple):
             word, shift = (index >> 3) * 4, ((index & 7) * 4).convert(U32)
             old = b.load(U32, self.pointer, word, 4)
             change = (((old >> shift) ^ value.convert(U32)) & 0xF) << shift
-            b.atomic_xor(self.pointer, word, change)
+            b.atomic("xor", U32, self.pointer, word, change)
             return
         if self.bits == 4:
             wide = (value & 0xF).bitcast(Type("u", 16))

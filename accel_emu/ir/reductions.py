@@ -4,12 +4,12 @@ As in `numerics`, each function takes and gives bit patterns in unsigned lanes. 
 numerics, so subnormals are kept.
 """
 
+from accel_emu.ir import floats
 from accel_emu.ir.builder import Value
-from accel_emu.ir.nodes import F32, I32, U32, Type
-from accel_emu.ir.numerics import INFINITY, MAGNITUDE, SIGN, Function, round_to_even
+from accel_emu.ir.nodes import F32, U32
+from accel_emu.ir.numerics import INFINITY, MAGNITUDE, Function, round_to_even
 from accel_emu.layout.dtypes import DType, bf16, f16, f32, i32, i64, u32, u64
 
-_U16 = Type("u", 16)
 _NAN_16 = 0x7FFF
 
 
@@ -26,29 +26,11 @@ def _add_f32(old: Value, new: Value) -> Value:
     return _is_nan(total).select(MAGNITUDE, total)
 
 
-def _add_bf16(old: Value, new: Value) -> Value:
+def _add_narrow(dtype: DType) -> Function:
     # f32 has more than twice the digits of either 16-bit type, so rounding twice does no harm.
-    total = _add_f32(old.convert(U32) << 16, new.convert(U32) << 16)
-    return _is_nan(total).select(_NAN_16, round_to_even(total, 16)).convert(_U16)
-
-
-def _f16_to_f32(bits: Value) -> Value:
-    word = bits.convert(U32)
-    magnitude = word & 0x7FFF
-    subnormal = (magnitude.bitcast(I32).convert(F32) * 2.0**-24).bitcast(U32)
-    normal = (magnitude << 13) + (112 << 23)
-    finite = (magnitude < 0x400).select(subnormal, normal)
-    return ((word & 0x8000) << 16) | (magnitude < 0x7C00).select(finite, normal | INFINITY)
-
-
-def _add_f16(old: Value, new: Value) -> Value:
-    total = _add_f32(_f16_to_f32(old), _f16_to_f32(new))
-    magnitude = total & MAGNITUDE
-    normal = (round_to_even(magnitude, 13) - (112 << 10)).minimum(0x7C00)
-    # The last place of 0.5 is the least subnormal, so the addition does the rounding.
-    subnormal = (magnitude.bitcast(F32) + 0.5).bitcast(U32) - (126 << 23)
-    signed = ((total & SIGN) >> 16) | (magnitude < 113 << 23).select(subnormal, normal)
-    return _is_nan(total).select(_NAN_16, signed).convert(_U16)
+    return lambda old, new: floats.narrow(
+        floats.widen(old, dtype) + floats.widen(new, dtype), dtype
+    )
 
 
 def _extreme(dtype: DType, greatest: bool) -> Function:
@@ -78,8 +60,8 @@ REDUCTIONS: dict[str, dict[DType, Function]] = {
     "add": {
         **dict.fromkeys((u32, i32, u64), lambda old, new: old + new),
         f32: _add_f32,
-        f16: _add_f16,
-        bf16: _add_bf16,
+        f16: _add_narrow(f16),
+        bf16: _add_narrow(bf16),
     },
     "min": {dtype: _extreme(dtype, greatest=False) for dtype in _ORDERED},
     "max": {dtype: _extreme(dtype, greatest=True) for dtype in _ORDERED},

@@ -7,16 +7,7 @@ from typing import Any
 import numpy as np
 
 from accel_emu.errors import ArgumentError
-
-
-def widened(offset: Any) -> Any:
-    """Ints and traced values as they are, and arrays as i64, which cannot wrap."""
-    if isinstance(offset, int) or hasattr(offset, "builder"):
-        return offset
-    array = np.asarray(offset)
-    if array.dtype.kind not in "iu":
-        raise ArgumentError(f"an offset must be an integer, not {array.dtype}")
-    return array.astype(np.int64, copy=False)
+from accel_emu.layout.traced import widened
 
 
 @dataclass(frozen=True)

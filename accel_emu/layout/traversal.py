@@ -13,6 +13,7 @@ import numpy as np
 
 from accel_emu.layout.dtypes import Array
 from accel_emu.layout.swizzle import Swizzle
+from accel_emu.layout.traced import select
 
 # The columns of a table of boxes. A `Start` for each axis follows them.
 STAGED, COLUMN, STARTS = range(3)
@@ -58,13 +59,6 @@ class Traversal(NamedTuple):
         """The most bytes that always move together, if the boxes' columns are as aligned."""
         atom = 1 << self.swizzle.base if self.swizzle.bits else 0
         return math.gcd(CHUNK, self.row_bytes, self.pitch, self.origin, atom)
-
-
-def select(condition: Any, chosen: Any, otherwise: Any) -> Any:
-    """For arrays and for traced values."""
-    if hasattr(condition, "select"):
-        return condition.select(chosen, otherwise)
-    return np.where(condition, chosen, otherwise)
 
 
 def advance(axis: RowAxis, start: Start, steps: Any) -> tuple[Any, Any]:

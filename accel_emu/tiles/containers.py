@@ -9,7 +9,7 @@ import numpy as np
 
 from accel_emu.backend.base import Backend, Repeats
 from accel_emu.errors import ArgumentError, OutOfBoundsError
-from accel_emu.layout.dtypes import Array
+from accel_emu.layout.dtypes import Array, DType
 from accel_emu.layout.nest import Loop, Nest
 from accel_emu.layout.swizzle import Swizzle
 from accel_emu.layout.traversal import RowAxis, Start, Traversal, box_table
@@ -66,6 +66,13 @@ class Container:
                 "the elements of a stage, the last dimension of a tile's container, must follow "
                 f"each other, but it has shape {memory.shape} and strides {memory.strides}"
             )
+
+    @property
+    def dtype(self) -> DType:
+        return self.memory.dtype
+
+    def check_writable(self, role: str) -> None:
+        self.memory.check_writable(role)
 
     def _groups(self, other: Strided) -> Iterator[tuple[int, Loop, int]]:
         """Runs of live stages: the offset in `other`, a loop through both, and the offset here."""
@@ -194,6 +201,7 @@ class Container:
 
     def gather(self, vectors: Array, vector_size: int) -> Any:
         """The numbered vectors of every stage: [..., *vectors.shape, element]."""
+        vectors = np.asarray(vectors)
         self._check_reach((int(vectors.max(initial=-1)) + 1) * vector_size - 1)
         memory, count = self.memory, vectors.size
         size, (values, out) = memory.dtype.itemsize, self._result((*vectors.shape, vector_size))

@@ -1,7 +1,9 @@
 """Checks the coordinates of TMA copies, and turns them into a table of boxes."""
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,10 @@ import numpy as np
 from accel_emu.backend.base import Backend
 from accel_emu.errors import ArgumentError, HardwareRuleError, OutOfBoundsError
 from accel_emu.layout.dtypes import Array
+from accel_emu.layout.traced import refuse_where
 from accel_emu.layout.traversal import CHUNK, Start, box_table
 from accel_emu.machine.arrays import as_numpy
-from accel_emu.tiles.descriptor import CORNER_BITS, Descriptor, refuse
+from accel_emu.tiles.descriptor import CORNER_BITS, Descriptor, refusal
 from accel_emu.tiles.mover import Boxes
 
 
@@ -64,57 +67,102 @@ def spread(array: Array, shape: tuple[int, ...], name: str) -> Array:
         ) from None
 
 
-def _first(coords: Array, is_bad: Array) -> list[int] | None:
-    """The first box for which anything is bad."""
-    return list(coords[np.nonzero(is_bad)[0][0]].tolist()) if is_bad.any() else None
+def _any(tests: Iterable[Any]) -> Any:
+    return reduce(operator.or_, tests, False)
 
 
-def _check_columns(descriptor: Descriptor, coords: Array, store: bool) -> None:
+def _check_columns(descriptor: Descriptor, coords: Sequence[Any], store: bool) -> None:
     walk = descriptor.walk
-    column, group = coords[:, -1] * walk.item, CHUNK // walk.item
-    if box := _first(coords, column & CHUNK - 1 != 0):
-        raise HardwareRuleError(
-            f"the box at {box} starts {box[-1] * walk.item} bytes into a row, but the start must "
-            f"be a multiple of {CHUNK} bytes; {box[-1] // group * group} would do",
-            box=box,
+    column, group = coords[-1] * walk.item, CHUNK // walk.item
+    refuse_where(
+        column & CHUNK - 1 != 0,
+        lambda *box: HardwareRuleError(
+            f"the box at {[*box]} starts {box[-1] * walk.item} bytes into a row, but the start "
+            f"must be a multiple of {CHUNK} bytes; {box[-1] // group * group} would do",
+            box=[*box],
+        ),
+        *coords,
+    )
+
+    def at_risk(extent: int, *box: int) -> Exception:
+        end, width = extent + -extent % CHUNK, extent // walk.item
+        return HardwareRuleError(
+            f"the store at {[*box]} crosses the end of rows of {extent} bytes; the TMA "
+            f"clips in units of {CHUNK}, so it would also overwrite bytes {extent} to "
+            f"{end - 1} (columns {width} to {end // walk.item - 1}); make the tensor "
+            f"{end // walk.item} wide",
+            box=[*box],
+            at_risk=range(extent, end),
         )
-    if store and walk.extent % CHUNK:
-        crosses = (column < walk.extent) & (column + walk.row_bytes > walk.extent)
+
+    if store and (is_ragged := walk.extent % CHUNK != 0) is not False:
+        crosses = is_ragged & (column < walk.extent) & (column + walk.row_bytes > walk.extent)
         # A column may wrap back into the tensor, but never to an earlier image.
         outer = walk.axes if descriptor.tile_size else walk.axes[:1]
-        for axis, start in zip(outer, coords[:, :-1].T, strict=False):
+        for axis, start in zip(outer, coords[:-1], strict=False):
             crosses &= start < axis.size
-        if box := _first(coords, crosses):
-            end, width = walk.extent + -walk.extent % CHUNK, walk.extent // walk.item
-            raise HardwareRuleError(
-                f"the store at {box} crosses the end of rows of {walk.extent} bytes; the TMA "
-                f"clips in units of {CHUNK}, so it would also overwrite bytes {walk.extent} to "
-                f"{end - 1} (columns {width} to {end // walk.item - 1}); make the tensor "
-                f"{end // walk.item} wide",
-                box=box,
-                at_risk=range(walk.extent, end),
-            )
+        refuse_where(crosses, at_risk, walk.extent, *coords)
 
 
-def _check_im2col(descriptor: Descriptor, coords: Array, offsets: Array, store: bool) -> None:
+def _check_im2col(
+    descriptor: Descriptor, coords: Sequence[Any], offsets: Sequence[Any], store: bool
+) -> None:
     top = (1 << CORNER_BITS[len(descriptor.shape)]) - 1
-    if offset := _first(offsets, (offsets < 0) | (offsets > top)):
-        refuse(
-            "an entry of offsets", offset, f"the TMA takes 0 to {top}", "move the corners instead"
-        )
+    limit, mend = f"the TMA takes 0 to {top}", "move the corners instead"
+    refuse_where(
+        _any((each < 0) | (each > top) for each in offsets),
+        lambda *offset: refusal("an entry of offsets", [*offset], limit, mend),
+        *offsets,
+    )
     for index, (lower, upper) in enumerate(descriptor.corners):
         if store and (lower < 0 or upper > 0):
             name, value = ("lower", lower) if lower < 0 else ("upper", upper)
-            limit = "a store needs a bounding box inside the tensor"
-            refuse(f"{name}_corner[{index}]", value, limit, "0 would do")
+            inside = "a store needs a bounding box inside the tensor"
+            raise refusal(f"{name}_corner[{index}]", value, inside, "0 would do")
         axis = descriptor.spatial[index]
         last = descriptor.shape[axis] - 1 + upper
-        if box := _first(coords, (coords[:, axis] < lower) | (coords[:, axis] > last)):
-            raise HardwareRuleError(
-                f"the column at {box} starts outside the bounding box: coordinate {axis} must be "
-                f"{lower} to {last}",
-                box=box,
-            )
+        refuse_where(
+            (coords[axis] < lower) | (coords[axis] > last),
+            lambda axis, lower, last, *box: HardwareRuleError(
+                f"the column at {[*box]} starts outside the bounding box: coordinate {axis} must "
+                f"be {lower} to {last}",
+                box=[*box],
+            ),
+            axis,
+            lower,
+            last,
+            *coords,
+        )
+
+
+def checked_box(
+    descriptor: Descriptor, coords: Sequence[Any], offsets: Sequence[Any], store: bool
+) -> tuple[Any, list[Start]]:
+    """A box's column and starts. Each coordinate is an array with one for each box, or traced."""
+    walk, is_interleaved = descriptor.walk, descriptor.options.interleave
+    if store:
+        refuse_where(
+            _any(each < 0 for each in coords),
+            lambda *box: HardwareRuleError(
+                f"the store at {[*box]} has a negative coordinate, which only a load may have",
+                box=[*box],
+            ),
+            *coords,
+        )
+    if descriptor.corners:
+        _check_im2col(descriptor, coords, offsets, store)
+    if not is_interleaved:
+        _check_columns(descriptor, coords, store)
+
+    along = list(coords if is_interleaved else coords[:-1]) or [0]
+    starts = [Start(at, axis.period, at) for at, axis in zip(along, walk.axes, strict=True)]
+    for axis, (lower, upper), shift in zip(
+        descriptor.spatial, descriptor.corners, offsets, strict=True
+    ):
+        size, _, step, _ = walk.axes[axis]
+        first = (size - 1 + upper - along[axis]) // step + 1
+        starts[axis] = Start(along[axis] + shift, first, lower + shift)
+    return coords[-1] * (0 if is_interleaved else walk.item), starts
 
 
 def boxes(
@@ -126,25 +174,7 @@ def boxes(
     store: bool,
 ) -> Boxes:
     """`coords` is [box, rank], `offsets` is [box, spatial] and `staged` is each box's offset."""
-    walk, is_interleaved = descriptor.walk, descriptor.options.interleave
-    if store and (box := _first(coords, coords < 0)):
-        raise HardwareRuleError(
-            f"the store at {box} has a negative coordinate, which only a load may have", box=box
-        )
-    if descriptor.corners:
-        _check_im2col(descriptor, coords, offsets, store)
-    if not is_interleaved:
-        _check_columns(descriptor, coords, store)
-
-    along = list(coords.T if is_interleaved else coords[:, :-1].T) or [0]
-    starts = [Start(at, axis.period, at) for at, axis in zip(along, walk.axes, strict=True)]
-    for axis, (lower, upper), shift in zip(
-        descriptor.spatial, descriptor.corners, offsets.T, strict=True
-    ):
-        size, _, step, _ = walk.axes[axis]
-        first = (size - 1 + upper - along[axis]) // step + 1
-        starts[axis] = Start(along[axis] + shift, first, lower + shift)
-    table = box_table(staged, coords[:, -1] * (0 if is_interleaved else walk.item), starts)
+    table = box_table(staged, *checked_box(descriptor, list(coords.T), list(offsets.T), store))
     return Boxes(backend, table, _footprints(descriptor, coords) if store else None)
 
 

@@ -6,7 +6,7 @@ Dimensions run outermost first, as in NumPy. The driver's own arrays run the oth
 import enum
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from accel_emu.errors import ArgumentError, HardwareRuleError
 from accel_emu.layout import dtypes
@@ -59,14 +59,14 @@ class Descriptor(NamedTuple):
         return range(first, first + len(self.corners))
 
 
-def refuse(field: str, value: object, limit: str, mend: str) -> NoReturn:
-    raise HardwareRuleError(f"{field} is {value}, but {limit}; {mend}", field=field, value=value)
+def refusal(field: str, value: object, limit: str, mend: str) -> HardwareRuleError:
+    return HardwareRuleError(f"{field} is {value}, but {limit}; {mend}", field=field, value=value)
 
 
 def _in_range(field: str, value: int, least: int, most: int) -> None:
     if not least <= value <= most:
         nearest = max(least, min(most, value))
-        refuse(field, value, f"the TMA takes {least} to {most}", f"{nearest} would do")
+        raise refusal(field, value, f"the TMA takes {least} to {most}", f"{nearest} would do")
 
 
 def _entries(field: str, values: Any, count: int, each: str) -> tuple[int, ...]:
@@ -75,7 +75,7 @@ def _entries(field: str, values: Any, count: int, each: str) -> tuple[int, ...]:
     except TypeError:
         raise ArgumentError(f"{field} must be a sequence of integers, not {values!r}") from None
     if len(numbers) != count:
-        refuse(field, numbers, f"it takes one entry for each {each}", f"give {count}")
+        raise refusal(field, numbers, f"it takes one entry for each {each}", f"give {count}")
     return numbers
 
 
@@ -103,14 +103,16 @@ def read_options(
     _all_in_range("elem_stride", steps, 1, _MOST_STEP)
     if steps and steps[-1] != 1 and not slice_bytes:
         limit = "without an interleave the innermost dimension cannot be strided"
-        refuse(f"elem_stride[{rank - 1}]", steps[-1], limit, "use 1")
+        raise refusal(f"elem_stride[{rank - 1}]", steps[-1], limit, "use 1")
     if slice_bytes == 32 and mode is not SwizzleMode.B32:
-        refuse("swizzle", mode, "a 32-byte interleave needs its own", "use SwizzleMode.B32")
+        raise refusal("swizzle", mode, "a 32-byte interleave needs its own", "use SwizzleMode.B32")
     if nan_fill and dtype not in _FLOATS:
         limit = f"only f16, bf16, f32 and f64 can be filled with NaN, not {NAMES[dtype]}"
-        refuse("nan_fill", True, limit, "use False, which fills with zeros")
+        raise refusal("nan_fill", True, limit, "use False, which fills with zeros")
     if tf32 and dtype != dtypes.f32:
-        refuse("tf32", True, f"only f32 can be rounded to it, not {NAMES[dtype]}", "use False")
+        raise refusal(
+            "tf32", True, f"only f32 can be rounded to it, not {NAMES[dtype]}", "use False"
+        )
     return Options(mode, steps, slice_bytes, bool(nan_fill), bool(tf32))
 
 
@@ -132,33 +134,33 @@ def check_tensor(
     least_rank = 3 if options.interleave else least_rank
     if not least_rank <= rank <= _MOST_RANK:
         limit = f"this kind of map takes {least_rank} to {_MOST_RANK} dimensions"
-        refuse("the tensor's rank", rank, limit, "reshape it")
+        raise refusal("the tensor's rank", rank, limit, "reshape it")
     for axis, extent in enumerate(shape):
         _in_range(f"the tensor's shape[{axis}]", extent, 1, _MOST_EXTENT)
     if shape[-1] > 1 and strides[-1] != size:
         limit = f"its elements must follow each other, {size} bytes apart"
-        refuse(
+        raise refusal(
             f"the byte stride of dimension {rank - 1}", strides[-1], limit, "make it C-contiguous"
         )
     for axis in reversed(range(rank - 1)):
         field, stride = f"the byte stride of dimension {axis}", _used(shape, strides)[axis]
         if not 0 <= stride < _MOST_STRIDE:
-            refuse(field, stride, "the TMA takes 0 to 2**40 - 1", "make it C-contiguous")
+            raise refusal(field, stride, "the TMA takes 0 to 2**40 - 1", "make it C-contiguous")
         if stride % alignment:
             padded = (stride + -stride % alignment) // size
             mend = f"pad the {'rows' if axis == rank - 2 else 'planes'} to {padded} elements"
-            refuse(field, stride, f"it must be a multiple of {alignment}", mend)
+            raise refusal(field, stride, f"it must be a multiple of {alignment}", mend)
     if excess := base % alignment:
         limit = f"it must be a multiple of {alignment} bytes"
         mend = f"start it {excess / size:g} elements earlier, and add that to the coordinates"
-        refuse(f"the tensor's base address modulo {alignment}", excess, limit, mend)
+        raise refusal(f"the tensor's base address modulo {alignment}", excess, limit, mend)
     if not options.interleave:
         return shape
     slices, excess = divmod(shape[-1] * size, alignment)
     if excess:
         limit = f"an interleaved one holds whole slices of {alignment // size} channels"
         mend = f"pad it with zeros to {(slices + 1) * alignment // size}"
-        refuse(f"the tensor's shape[{rank - 1}]", shape[-1], limit, mend)
+        raise refusal(f"the tensor's shape[{rank - 1}]", shape[-1], limit, mend)
     return (*shape[:-1], slices)
 
 
@@ -169,12 +171,14 @@ def _check_width(field: str, width: int, size: int, options: Options) -> None:
     span, nbytes = options.swizzle.swizzle.span, width * size
     if span > 1 and nbytes > span:
         limit = f"its {nbytes} bytes exceed the {span}-byte span of {options.swizzle}"
-        refuse(field, width, limit, f"{span // size} would fit")
+        raise refusal(field, width, limit, f"{span // size} would fit")
     if width > 0:
         _in_range(field, width, 1, _MOST_BOX)
     if width < 1 or nbytes % CHUNK:
         limit = f"its {nbytes} bytes must be a positive multiple of {CHUNK}"
-        refuse(field, width, limit, f"{max(CHUNK, nbytes + -nbytes % CHUNK) // size} would do")
+        raise refusal(
+            field, width, limit, f"{max(CHUNK, nbytes + -nbytes % CHUNK) // size} would do"
+        )
 
 
 def _walk(
@@ -196,7 +200,9 @@ def _walk(
         row_bytes, extent = width * size, shape[-1] * size
         pitch = swizzle.span if swizzle.bits else row_bytes
     if rows * pitch > _MOST_BOX_BYTES:
-        refuse("a box's size", f"{rows * pitch:,} bytes", "the limit is 1 GiB", "use smaller boxes")
+        raise refusal(
+            "a box's size", f"{rows * pitch:,} bytes", "the limit is 1 GiB", "use smaller boxes"
+        )
     axes = tuple(map(RowAxis, shape, strides, options.elem_stride, periods))
     return Traversal(axes or (RowAxis(1, 0, 1, 1),), rows, row_bytes, extent, size, pitch, swizzle)
 
@@ -241,7 +247,7 @@ def im2col(
         size, step = shape[len(periods)], options.elem_stride[len(periods)]
         if size + high <= low:
             limit = f"the bounding box from {low} to {size - 1 + high} would be empty"
-            refuse(f"upper_corner[{index}]", high, limit, f"{low - size + 1} is the least")
+            raise refusal(f"upper_corner[{index}]", high, limit, f"{low - size + 1} is the least")
         periods.append((size - 1 + high - low) // step + 1)
     walk = _walk(dtype, shape, strides, options, periods, pixels, channels)
     return Descriptor(dtype, shape, options, walk, corners=tuple(zip(lower, upper, strict=True)))

@@ -27,14 +27,23 @@ def _on_gpu(data: Any) -> Any:
     return data if isinstance(data, cupy.ndarray) else cupy.from_dlpack(data)
 
 
+def as_array(data: Any) -> tuple[Any, bool]:
+    """A NumPy or CuPy array of the data, and whether writing to it changes the data."""
+    if (gpu := _on_gpu(data)) is not None:
+        return gpu, True
+    array = arrays.as_numpy(data)
+    is_copy = not isinstance(data, np.ndarray) and array.flags.owndata
+    is_copy |= hasattr(data, "is_neg") and data.is_neg()  # PyTorch's lazy negation
+    return array, array.flags.writeable and not is_copy
+
+
 def in_place(data: Any, role: str, backend: Backend | None = None) -> Strided:
     """A tensor, a view or an array, where it lies. An array must be `backend`'s, if given."""
     if isinstance(data, OnDevice):
         return Stored(data, role)
-    gpu = _on_gpu(data)
-    array = arrays.as_numpy(data) if gpu is None else gpu
+    array, is_writable = as_array(data)
     if backend is None:
-        backend = select("cpu" if gpu is None else "cuda")
+        backend = select("cpu" if isinstance(array, np.ndarray) else "cuda")
     elif not backend.holds(array):
         raise ArgumentError(f"{role} must be an array of the {backend.name} back end's own library")
     dtype = as_dtype(array.dtype)
@@ -44,10 +53,9 @@ def in_place(data: Any, role: str, backend: Backend | None = None) -> Strided:
             f"{role} is used where it lies, so it needs this machine's byte order and aligned "
             f"elements; pass array.astype({dtype.name!r}, order='C')"
         )
-    is_copy = gpu is None and not isinstance(data, np.ndarray) and array.flags.owndata
-    is_copy |= hasattr(data, "is_neg") and data.is_neg()  # PyTorch's lazy negation
-    is_writable = gpu is not None or (array.flags.writeable and not is_copy)
-    return Strided(backend, dtype, array.shape, array.strides, _address(array), array, is_writable)
+    return Strided(
+        backend, dtype, array.shape, array.strides, address_of(array), array, is_writable
+    )
 
 
 def allocate(backend: Backend, dtype: DType, shape: tuple[int, ...]) -> Strided:
@@ -105,7 +113,7 @@ def _copy_plan(
     return Plan((Nest((0, 0), tuple(loops)).merged(),))
 
 
-def _address(array: Any) -> int:
+def address_of(array: Any) -> int:
     address: int = array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
     return address
 
@@ -119,7 +127,7 @@ def values_for(target: Strided, data: Any, role: str, casts: bool = False) -> St
     backend, dtype = target.backend, target.dtype
     array = data if type(data) is np.ndarray else _on_gpu(data)
     if backend.holds(array) and backend.shown(dtype) == array.dtype and _is_aligned(array):
-        values = Strided(backend, dtype, array.shape, array.strides, _address(array), array)
+        values = Strided(backend, dtype, array.shape, array.strides, address_of(array), array)
     else:
         is_exact = isinstance(data, list | tuple) and not casts
         array = arrays.as_numpy(data)

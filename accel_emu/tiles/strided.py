@@ -80,6 +80,11 @@ class Strided:
         )
 
     @property
+    def steps(self) -> tuple[int, ...]:
+        """The strides in elements."""
+        return tuple(stride // self.dtype.itemsize for stride in self.strides)
+
+    @property
     def has_holes(self) -> bool:
         return bool(self.ref and self.ref.storage.holes)
 
@@ -109,11 +114,13 @@ class Strided:
 class Stored(Strided):
     """A device tensor or view, shaped by its element terms. Chips or slices lie `pitch` apart."""
 
-    def __init__(self, tensor: OnDevice, role: str) -> None:
+    def __init__(self, tensor: OnDevice, role: str, may_be_packed: bool = False) -> None:
+        """For packed 4-bit values, all that is said in bytes counts elements."""
         self.ref = ref = tensor._ref
         self.backend, self.dtype = ref.storage.machine.backend, ref.storage.dtype
         self.is_writable = tensor._is_writable
-        check_width(self.dtype, role)
+        if not may_be_packed:
+            check_width(self.dtype, role)
         size = self.dtype.itemsize
         self.shape, self.strides, self.live = _rectangle(ref.shape, size, role)
         self.footprint = _footprint(self.shape, self.strides, size)

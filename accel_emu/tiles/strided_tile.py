@@ -5,10 +5,15 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
-from accel_emu.errors import ArgumentError, HardwareRuleError, OutOfBoundsError, ReadOnlyError
-from accel_emu.layout.swizzle import Swizzle, SwizzleMode, widened
+from accel_emu.errors import (
+    ArgumentError,
+    HardwareRuleError,
+    KernelError,
+    OutOfBoundsError,
+    ReadOnlyError,
+)
+from accel_emu.layout.swizzle import Swizzle, SwizzleMode
+from accel_emu.layout.traced import is_traced, refuse_where, widened
 from accel_emu.machine.machine import integer
 from accel_emu.tiles import coordinates
 from accel_emu.tiles.containers import Container, Matrix
@@ -30,6 +35,10 @@ class StageMemoryConfig(NamedTuple):
     swizzle: SwizzleMode | Swizzle = SwizzleMode.NONE
 
 
+def offset(value: Any, name: str) -> Any:
+    return widened(value) if is_traced(value) else integer(value, name)
+
+
 def _positive(value: Any, name: str) -> int:
     if (number := integer(value, name)) < 1:
         raise ArgumentError(f"{name} must be at least 1, not {value}")
@@ -41,7 +50,8 @@ class StridedTile:
     """A tile of consecutive rows, or columns, that lie `stride` vectors apart in a container.
 
     The container's last dimension is one stage, and the tile lies at the same place in each.
-    `start`, `end` and `stride` count vectors of `vector_size` elements.
+    `start`, `end` and `stride` count vectors of `vector_size` elements. In a kernel `container`
+    is a slice of such vectors, which `stage_offset` indexes.
     """
 
     container: Any = field(repr=False)
@@ -52,7 +62,8 @@ class StridedTile:
     layout: MatrixLayout
     vector_size: int
     is_mutable: bool
-    _stages: Container = field(repr=False)
+    _stages: Any = field(repr=False)  # a `Container`, or in a kernel a `cube.tiles.Stage`
+    run_time_fields = ("container", "start", "end", "stride", "_stages")
 
     @classmethod
     def new_strided(
@@ -63,16 +74,25 @@ class StridedTile:
         stride: int,
         swizzle: Swizzle | SwizzleMode,
         layout: MatrixLayout,
-        vector_size: int = 1,
+        vector_size: int | None = None,
     ) -> Self:
-        """A read-only tile. The container is an array, or a tensor or view in HBM or DM."""
+        """A read-only tile of an array, a tensor or view in HBM or DM, or a kernel's slice.
+
+        `vector_size` is the slice's own by default, and otherwise 1.
+        """
         swizzle = swizzle.swizzle if isinstance(swizzle, SwizzleMode) else swizzle
         if not isinstance(swizzle, Swizzle) or not isinstance(layout, MatrixLayout):
             raise ArgumentError(
                 f"a tile takes a Swizzle and a MatrixLayout, not {swizzle}, {layout}"
             )
-        start, end, stride = map(integer, (start, end, stride), ("start", "end", "stride"))
-        size, stages = _positive(vector_size, "vector_size"), Container(container)
+        start, end, stride = map(offset, (start, end, stride), ("start", "end", "stride"))
+        if is_traced(container):
+            stages, own_size = container.as_stages(), container.vector_size()
+            if swizzle.bits:
+                stages.check_swizzle(swizzle)
+        else:
+            stages, own_size = Container(container), 1
+        size = _positive(own_size if vector_size is None else vector_size, "vector_size")
         return cls(container, start, end, stride, swizzle, layout, size, False, stages)
 
     @classmethod
@@ -84,7 +104,7 @@ class StridedTile:
         stride: int,
         swizzle: Swizzle | SwizzleMode,
         layout: MatrixLayout,
-        vector_size: int = 1,
+        vector_size: int | None = None,
     ) -> Self:
         return cls.new_strided(container, start, end, stride, swizzle, layout, vector_size)._mut()
 
@@ -99,7 +119,7 @@ class StridedTile:
         )
         if length % size:
             raise ArgumentError(f"vectors of {size} do not divide the tile's {length} elements")
-        end = integer(start, "start") + lines * length // size
+        end = offset(start, "start") + lines * length // size
         return cls.new_strided(
             container, start, end, length // size, config.swizzle, config.matrix_layout, size
         )
@@ -109,17 +129,32 @@ class StridedTile:
         return cls.new_contiguous(container, start, config)._mut()
 
     def _mut(self) -> Self:
-        self._stages.memory.check_writable("the container of a mutable tile")
+        self._stages.check_writable("the container of a mutable tile")
         return replace(self, is_mutable=True)
 
     def __post_init__(self) -> None:
         vectors = self._stages.cells // self.vector_size
-        if not 0 <= self.stride < 2**32:
-            raise OutOfBoundsError(f"a tile's stride must be 0 to 2**32 - 1, not {self.stride}")
-        if not 0 <= self.start <= self.end <= vectors:
-            raise OutOfBoundsError(
-                f"a tile from vector {self.start} to {self.end}, with stride {self.stride}, leaves "
+        refuse_where(
+            (self.stride < 0) | (self.stride >= 2**32),
+            lambda stride: OutOfBoundsError(
+                f"a tile's stride must be 0 to 2**32 - 1, not {stride}"
+            ),
+            self.stride,
+        )
+        refuse_where(
+            (self.start < 0) | (self.start > self.end) | (self.end > vectors),
+            lambda start, end, stride, vectors: OutOfBoundsError(
+                f"a tile from vector {start} to {end}, with stride {stride}, leaves "
                 f"its container, which holds {vectors} vectors of {self.vector_size}"
+            ),
+            self.start,
+            self.end,
+            self.stride,
+            vectors,
+        )
+        if is_traced(self._stages):
+            object.__setattr__(
+                self, "container", self._stages.vectors(self.vector_size, self.is_mutable)
             )
         atom, nbytes = 1 << self.swizzle.base, self._vector_bytes
         if self.swizzle.bits and atom % nbytes:
@@ -130,7 +165,7 @@ class StridedTile:
 
     @property
     def _vector_bytes(self) -> int:
-        return self.vector_size * self._stages.memory.dtype.itemsize
+        return int(self.vector_size * self._stages.dtype.itemsize)
 
     def unvectorized_stride(self) -> int:
         """The stride in elements."""
@@ -153,11 +188,15 @@ class StridedTile:
             name: getattr(self, name) * self.vector_size for name in ("start", "end", "stride")
         }
         for name, count in cells.items():
-            if count % size:
-                raise ArgumentError(
+            refuse_where(
+                count % size != 0,
+                lambda count, *all, name=name: ArgumentError(
                     f"the tile's {name} is {count} elements, which vectors of {size} do not "
-                    f"divide; {math.gcd(size, *cells.values())} would"
-                )
+                    f"divide; {math.gcd(size, *all)} would"
+                ),
+                count,
+                *cells.values(),
+            )
         return replace(self, vector_size=size, **{name: n // size for name, n in cells.items()})
 
     def _check_mutable(self, operation: str) -> None:
@@ -185,19 +224,36 @@ class StridedTile:
 
     def get_vector(self, coor_strided: Any, coor_contiguous: Any) -> Any:
         """A copy of one vector from each stage. Arrays of coordinates add their dimensions."""
-        along = [
-            coordinates.integers(x, "a tile's coordinates") for x in (coor_strided, coor_contiguous)
-        ]
-        lines, steps = coordinates.together(along, "a tile's coordinates")
-        relative = np.asarray(self._relative_offset(lines, steps))
-        if (bad := (lines < 0) | (steps < 0) | (relative >= self.end - self.start)).any():
-            raise OutOfBoundsError(
-                f"vector ({lines[bad][0]}, {steps[bad][0]}) lies outside the tile, which has "
-                f"{self.end - self.start} vectors and stride {self.stride}"
+        given, name = (coor_strided, coor_contiguous), "a tile's coordinates"
+        if is_traced(self._stages):
+            lines, steps = (offset(each, name) for each in given)
+        else:
+            lines, steps = coordinates.together(
+                [coordinates.integers(x, name) for x in given], name
             )
-        return self._stages.gather(np.asarray(self.stage_offset(relative)), self.vector_size)
+        relative, count = self._relative_offset(lines, steps), self.end - self.start
+        refuse_where(
+            (lines < 0) | (steps < 0) | (relative >= count),
+            lambda line, step, count, stride: OutOfBoundsError(
+                f"vector ({line}, {step}) lies outside the tile, which has {count} vectors and "
+                f"stride {stride}"
+            ),
+            lines,
+            steps,
+            count,
+            self.stride,
+        )
+        return self._stages.gather(self.stage_offset(relative), self.vector_size)
+
+    def _check_outside_kernel(self) -> None:
+        if is_traced(self._stages):
+            raise KernelError(
+                "in a kernel, read a tile with get_vector or cmma.load, and write it as "
+                "tile.container[tile.stage_offset(offset)] = vector"
+            )
 
     def _matrix(self, rows: int, cols: int, writing: bool) -> Matrix:
+        self._check_outside_kernel()
         is_transposed = self.layout is MatrixLayout.COL_MAJOR
         lines, length = (cols, rows) if is_transposed else (rows, cols)
         size, pitch = self.vector_size, self.unvectorized_stride()
@@ -220,6 +276,7 @@ class StridedTile:
     def write(self, values: Any) -> None:
         """Writes [..., rows, cols] values, cast to the container's type, in each stage."""
         self._check_mutable("write")
+        self._check_outside_kernel()
         source = values_for(self._stages.memory, values, "values", casts=True)
         if len(source.shape) < 2:
             raise ArgumentError(f"values must have shape [..., rows, cols], not {source.shape}")

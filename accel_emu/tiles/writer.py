@@ -6,14 +6,15 @@ import numpy as np
 
 from accel_emu.backend.base import Repeats
 from accel_emu.errors import ArgumentError, OutOfBoundsError
-from accel_emu.layout.dtypes import Array
 from accel_emu.layout.swizzle import Swizzle
+from accel_emu.layout.traced import is_traced, refuse_where
 from accel_emu.layout.traversal import RowAxis, Start, Traversal, box_table
 from accel_emu.machine.machine import integer
 from accel_emu.machine.shape import HBM
 from accel_emu.tiles import coordinates, mover, operands
 from accel_emu.tiles.mover import Boxes
 from accel_emu.tiles.strided import Stored, Strided
+from accel_emu.tiles.strided_tile import offset
 
 
 class WriterConfig(NamedTuple):
@@ -29,14 +30,18 @@ class TensorWriter:
     Strides and `batch_offset` count elements. The offsets may be changed between writes.
     """
 
-    def __init__(self, tensor: Any, x_offset: int, y_offset: int, batch_offset: int = 0) -> None:
-        self._tensor, self._memory = tensor, _matrices(tensor)
+    run_time_fields = ("x_offset", "y_offset", "batch_offset")
+
+    def __init__(self, tensor: Any, x_offset: Any, y_offset: Any, batch_offset: Any = 0) -> None:
+        # A `Strided`, or in a kernel a `cube.tiles.Matrices`.
+        self._memory: Any = tensor.as_matrices() if is_traced(tensor) else _matrices(tensor)
+        self._tensor = tensor
         self.x_offset, self.y_offset, self.batch_offset = x_offset, y_offset, batch_offset
         self._check_offsets()
 
     @classmethod
-    def new(cls, tensor: Any, x_offset: int, y_offset: int, batch_offset: int = 0) -> Self:
-        """`tensor` is an array, or an HBM tensor or mutable view, of rank 2 or more."""
+    def new(cls, tensor: Any, x_offset: Any, y_offset: Any, batch_offset: Any = 0) -> Self:
+        """`tensor` is an array, an HBM tensor or mutable view, or a kernel's, of rank 2 or more."""
         return cls(tensor, x_offset, y_offset, batch_offset)
 
     @property
@@ -44,38 +49,36 @@ class TensorWriter:
         return self._tensor
 
     @property
-    def shape_x(self) -> int:
+    def shape_x(self) -> Any:
         return self._memory.shape[-2]
 
     @property
-    def shape_y(self) -> int:
+    def shape_y(self) -> Any:
         return self._memory.shape[-1]
 
     @property
-    def stride_x(self) -> int:
-        return self._memory.strides[-2] // self._memory.dtype.itemsize
+    def stride_x(self) -> Any:
+        return self._memory.steps[-2]
 
     @property
-    def stride_y(self) -> int:
-        return self._memory.strides[-1] // self._memory.dtype.itemsize
-
-    def _position(
-        self, tile_x: Any, tile_y: Any, unit_id: Any, config: WriterConfig
-    ) -> tuple[Any, Any]:
-        """The row and the column at which a unit's line starts. Also for traced values."""
-        row, column = divmod(unit_id, config.tile_cols)
-        x = tile_x * config.tile_rows + row + self.x_offset
-        return x, tile_y * config.tile_cols + column + self.y_offset
+    def stride_y(self) -> Any:
+        return self._memory.steps[-1]
 
     def _check_offsets(self) -> None:
         for name in ("x_offset", "y_offset", "batch_offset"):
-            setattr(self, name, integer(getattr(self, name), name))
+            setattr(self, name, offset(getattr(self, name), name))
         for name in ("x_offset", "y_offset"):
-            if not 0 <= getattr(self, name) < 2**32:
-                raise OutOfBoundsError(f"{name} must be 0 to 2**32 - 1, not {getattr(self, name)}")
+            refuse_where(
+                ((value := getattr(self, name)) < 0) | (value >= 2**32),
+                lambda n, name=name: OutOfBoundsError(f"{name} must be 0 to 2**32 - 1, not {n}"),
+                value,
+            )
+        if not is_traced(self._memory):
+            self._check_batch()
+
+    def _check_batch(self) -> None:
         memory, rest = self._memory, self.batch_offset
-        size = memory.dtype.itemsize
-        batches = [(s // size, n) for s, n in zip(memory.strides, memory.shape[:-2], strict=False)]
+        batches = list(zip(memory.steps, memory.shape[:-2], strict=False))
         # Counted from the lowest address, the batches' strides are digits.
         rest -= sum((n - 1) * stride for stride, n in batches if stride < 0)
         for stride, n in sorted(((abs(s), n) for s, n in batches if n > 1 and s), reverse=True):
@@ -86,22 +89,25 @@ class TensorWriter:
                 f"dimensions have sizes {memory.shape[:-2]} and strides {[s for s, _ in batches]}"
             )
 
-    def _lines(
-        self, places: tuple[Array, ...], length: int, config: WriterConfig
-    ) -> tuple[Array, Array]:
-        tile_x, tile_y, unit_id = (place.ravel() for place in places)
+    def _line(
+        self, tile_x: Any, tile_y: Any, unit_id: Any, length: int, config: WriterConfig
+    ) -> tuple[Any, Any]:
+        """The row and the column at which a line starts. For arrays and for traced values."""
         rows, cols = map(integer, config, config._fields)
         if min(rows, cols) < 1 or max(rows, cols) >= 2**31:
             raise ArgumentError(f"{config} needs sizes from 1 to 2**31 - 1")
-        bad = (np.minimum(tile_x, tile_y) < 0) | (unit_id < 0) | (unit_id >= rows * cols)
-        if (bad := bad | (unit_id % cols + length > cols)).any():
-            at = bad.argmax()
-            raise OutOfBoundsError(
-                f"a line of {length} at unit_id {unit_id[at]} of tile ({tile_x[at]}, {tile_y[at]}) "
-                f"must lie within one row of a {rows} x {cols} tile, and tiles count from 0"
-            )
-        x, y = self._position(tile_x, tile_y, unit_id, WriterConfig(rows, cols))
-        return x.clip(max=2**40), y.clip(max=2**40)  # so that no byte offset wraps
+        row, column = divmod(unit_id, cols)
+        refuse_where(
+            (tile_x < 0) | (tile_y < 0) | (row < 0) | (row >= rows) | (column + length > cols),
+            lambda unit_id, x, y: OutOfBoundsError(
+                f"a line of {length} at unit_id {unit_id} of tile ({x}, {y}) must lie within one "
+                f"row of a {rows} x {cols} tile, and tiles count from 0"
+            ),
+            unit_id,
+            tile_x,
+            tile_y,
+        )
+        return tile_x * rows + row + self.x_offset, tile_y * cols + column + self.y_offset
 
     def write_coalesced(
         self, tile_x: Any, tile_y: Any, unit_id: Any, value: Any, config: WriterConfig
@@ -115,6 +121,13 @@ class TensorWriter:
             raise ArgumentError(f"config must be a WriterConfig, not {config!r}")
         self._check_offsets()
         memory = self._memory
+        if is_traced(memory):
+            tile_x, tile_y, unit_id = (offset(x, "a place") for x in (tile_x, tile_y, unit_id))
+            length = value.vector_size() if is_traced(value) else 1
+            memory.write_line(
+                self.batch_offset, *self._line(tile_x, tile_y, unit_id, length, config), value
+            )
+            return
         values = operands.values_for(memory, value, "value", casts=True)
         name, length = "tile_x, tile_y and unit_id", values.shape[-1] if values.shape else 1
         places = coordinates.together(
@@ -124,7 +137,11 @@ class TensorWriter:
         if not memory.ref:
             operands.broadcast(values, (*places[0].shape, length), "value")
         values = operands.broadcast(values, (len(chips), *places[0].shape, length), "value")
-        x, y = self._lines(places, length, config)
+        tile_x, tile_y, unit_id = (place.ravel() for place in places)
+        # They are clipped so that no byte offset wraps.
+        x, y = (
+            each.clip(max=2**40) for each in self._line(tile_x, tile_y, unit_id, length, config)
+        )
         if not x.size * length * self.shape_x * self.shape_y:
             return
         values = operands.as_dense(values)

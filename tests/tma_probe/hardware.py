@@ -1,16 +1,14 @@
 """One case on the GPU: the driver encodes its descriptor, and `probe.cu` issues the copy."""
 
-import ctypes
 import struct
-from ctypes import c_int32, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 
 import numpy as np
 from box_oracle import payload_bytes, stage_bytes
 
-# In the order of cuda.h's enumerations.
-_TYPES = ["u8", "u16", "u32", "i32", "u64", "i64", "f16", "f32", "f64", "bf16", "f32 ftz", "tf32"]
-_SWIZZLES, _INTERLEAVES = [0, 32, 64, 128], [0, 16, 32]
+import accel_emu as ae
+from accel_emu.backend.cubes import DriverMap
+
 _INVALID_VALUE = 1
 _GUARD = 4096  # bytes after the stage, which must stay zero
 
@@ -40,41 +38,18 @@ def kernel_source(case):
     return f'#define LOADS {int(case.operation == "load")}\n#define COPY "{copy}"\n{probe}'
 
 
-def driver_call(case, address):
-    """The name of the driver's function, and its arguments after the descriptor."""
-
-    def innermost_first(kind, values):
-        return (kind * max(1, len(values)))(*reversed(values))
-
-    if case.tile_size:
-        name, box = "Tiled", [innermost_first(c_uint32, case.tile_size)]
-    else:
-        corners = (innermost_first(c_int32, corner) for corner in (case.lower, case.upper))
-        name, box = "Im2col", [*corners, case.channels, case.pixels]
-    return f"cuTensorMapEncode{name}", [
-        _TYPES.index("tf32" if case.tf32 else case.dtype),
-        len(case.shape),
-        c_void_p(address),
-        innermost_first(c_uint64, case.shape),
-        innermost_first(c_uint64, case.strides[:-1]),
-        *box,
-        innermost_first(c_uint32, case.elem_stride),
-        _INTERLEAVES.index(case.interleave),
-        _SWIZZLES.index(case.swizzle),
-        0,  # no L2 promotion
-        int(case.nan_fill),
-    ]
+def driver_map(case):
+    fields = {name: getattr(case, name) for name in DriverMap._fields}
+    return DriverMap(**fields | {"dtype": "tf32" if case.tf32 else case.dtype})
 
 
-def _encode(case, address):
-    room = ctypes.create_string_buffer(192)
-    start = ctypes.addressof(room) + -ctypes.addressof(room) % 64
-    name, arguments = driver_call(case, address)
-    status = getattr(ctypes.CDLL("libcuda.so.1"), name)(c_void_p(start), *arguments)
-    if status == _INVALID_VALUE:
-        raise Unusual("refused")
-    assert status == 0, f"{name} gave {status}"
-    return ctypes.string_at(start, 128)
+def _encode(device, case, address):
+    try:
+        return device.encode(driver_map(case), address)
+    except ae.BackendError as error:
+        if getattr(error, "status", None) == _INVALID_VALUE:
+            raise Unusual("refused") from None
+        raise
 
 
 def run(device, case):
@@ -91,7 +66,7 @@ def run(device, case):
     coords = [*reversed(case.coords[0]), *[0] * 5][:5]
     offsets = [*reversed(case.offsets[0] if case.offsets else []), *[0] * 3][:3]
     argument = struct.pack(
-        "128s2Q2I8i8x", _encode(case, memory.pointer), stage.pointer, finished.pointer,
+        "128s2Q2I8i8x", _encode(device, case, memory.pointer), stage.pointer, finished.pointer,
         size + _GUARD, payload_bytes(case), *coords, *offsets,
     )  # fmt: skip
     device.compile(kernel_source(case))(1, 1, argument)

@@ -4,12 +4,14 @@ It runs the kernels' logic and their launch code. It proves nothing of PTX, conc
 A misaligned access or one past the end of a buffer kills the process.
 """
 
+import contextlib
 import ctypes
 import mmap
 import os
 import subprocess
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +25,7 @@ RUNTIME = Path(__file__).with_name("runtime.h")
 FLAGS = [
     "-std=c++17", "-O1", "-shared", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing",
     "-fsanitize=alignment,shift,signed-integer-overflow,integer-divide-by-zero,bounds",
-    "-fsanitize-undefined-trap-on-error", "-w",
+    "-fsanitize-undefined-trap-on-error", "-w", "-Wno-psabi", "-U_FORTIFY_SOURCE",
 ]  # fmt: skip
 LIBC = ctypes.CDLL(None)
 
@@ -45,12 +47,15 @@ def build(source):
 
 class Twin:
     description = "host twin"
+    has_tma = False
+    shared_bytes = 64 << 10  # as on sm_75, so that larger kernels spill
 
     def __init__(self, architecture=90):
         self.architecture = architecture
         self.sources = []
         self.launches = self.waits = 0
         self._lock = threading.Lock()
+        self._local = threading.local()
 
     def allocate(self, nbytes):
         padded = nbytes + -nbytes % 16
@@ -81,18 +86,41 @@ class Twin:
     def dlpack(self, array, **options):
         return array.__dlpack__(**options)
 
-    def compile(self, source):
+    def compile(self, source, threads=THREADS, shared_bytes=0):
         self.sources.append(source)
         entry = build(source).launch
         entry.restype = ctypes.c_long
+        # Blocks run from last to first, unless they may wait for each other.
+        setup = threads, ctypes.c_long(shared_bytes), ".spin(" not in source
+
+        def run(x, y, argument):
+            with self._lock:
+                self.launches += 1
+                assert entry(x, y, *setup, argument, ctypes.c_long(len(argument))) == len(argument)
 
         def launch(x, y, argument):
             assert 1 <= x < 2**31 and 1 <= y < 2**16 and len(argument) <= 4096  # CUDA's limits
-            with self._lock:
-                self.launches += 1
-                assert entry(x, y, THREADS, argument, ctypes.c_long(len(argument))) == len(argument)
+            if (queue := getattr(self._local, "queue", None)) is None:
+                run(x, y, argument)
+            else:
+                queue.append(lambda: run(x, y, argument))
 
         return launch
+
+    @contextlib.contextmanager
+    def stoppable(self, flag):
+        """The launches run in another thread, as they would on another device."""
+        self._local.queue = queue = []
+        try:
+            yield
+        finally:
+            self._local.queue = None
+        with ThreadPoolExecutor(1) as device:
+            try:
+                device.submit(lambda: [work() for work in queue]).result()
+            except BaseException:
+                flag.memory[:8] = 0xFF
+                raise
 
     def gemm(self, sizes, dtype, a, b, c):
         batch, m, n, k = sizes

@@ -16,6 +16,7 @@ from accel_emu.backend.base import (
     BoxTable,
     Buffer,
     Command,
+    CubeCommand,
     Fault,
     FaultLog,
     Gemm,
@@ -25,6 +26,7 @@ from accel_emu.backend.base import (
 )
 from accel_emu.backend.batches import Batch, alignment_of, command_of
 from accel_emu.backend.cpu import blocked, boxes, gemm, jit, pool, workers
+from accel_emu.ir.cube_nodes import CubeKernel
 from accel_emu.ir.program import Program
 from accel_emu.layout import dtypes
 from accel_emu.layout.dtypes import Array, DType
@@ -116,16 +118,11 @@ def _command(plan: Plan, program: Program) -> Command:
 
 
 @lru_cache(maxsize=1024)
-def _box_kernel(variant: boxes.Variant) -> jit.Compiled:
-    return jit.compile(boxes.build(variant))
-
-
-@lru_cache(maxsize=1024)
 def _box_launch(
     move: BoxMove, unit: int, streaming: bool, joins: bool
 ) -> tuple[jit.Compiled, bytes, int, int]:
     variant, words, parts, group = boxes.configure(move, unit, streaming, joins)
-    return _box_kernel(variant), struct.pack(f"{len(words)}q", *words), parts, group
+    return boxes.compiled(variant), struct.pack(f"{len(words)}q", *words), parts, group
 
 
 def _move_boxes(move: BoxMove, tensor: int, staged: int, table: BoxTable, repeats: Repeats) -> None:
@@ -148,6 +145,7 @@ def _move_boxes(move: BoxMove, tensor: int, staged: int, table: BoxTable, repeat
 class CpuBackend(Backend):
     name = "cpu"
     gemm_dtype = dtypes.f32
+    runs_host_arrays = True
 
     def __init__(self, reason: str) -> None:
         self.reason = f"{reason}; {jit.host().cpu} CPU"
@@ -184,6 +182,11 @@ class CpuBackend(Backend):
 
     def box_command(self, move: BoxMove) -> BoxCommand:
         return partial(_move_boxes, move)
+
+    def cube_command(self, kernel: CubeKernel) -> CubeCommand:
+        from accel_emu.backend.cpu.cubes.runner import Runner  # most programs never need it
+
+        return Runner(kernel)
 
     def gemm(self, shape: Gemm, out: Buffer, left: Buffer, right: Buffer) -> None:
         batch, m, n, k, first, stop = shape

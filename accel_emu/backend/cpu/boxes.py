@@ -8,17 +8,20 @@ neighbours into one wide box. Either way the tensor is met in long runs.
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import NamedTuple
 
 from accel_emu.backend.base import BoxMove
+from accel_emu.backend.cpu import jit
 from accel_emu.ir.builder import Builder, Index, Value
-from accel_emu.ir.nodes import I64, Kernel, Pointer, Type
+from accel_emu.ir.nodes import I64, Pointer, Type
 from accel_emu.ir.numerics import Function
 from accel_emu.layout import traversal
 from accel_emu.layout.dtypes import Array
 from accel_emu.layout.swizzle import Swizzle
 from accel_emu.layout.traversal import CHUNK, COLUMN, STAGED, STARTS, RowAxis
 
+STAGED_WORD, TABLE_WORD, ORIGIN_WORD = 3, 4, 15  # among the kernel's argument words
 _LINE = 64
 _MOST_UNROLLED_BYTES = 256
 _BYTES_PER_ITEM = 1 << 18
@@ -260,5 +263,6 @@ class _Boxes:
         b.store(self.tensor, in_tensor, value, size if streaming else 1, streaming)
 
 
-def build(variant: Variant) -> Kernel:
-    return _Boxes(variant).b.kernel
+@lru_cache(maxsize=1024)
+def compiled(variant: Variant) -> jit.Compiled:
+    return jit.compile(_Boxes(variant).b.kernel)

@@ -20,8 +20,16 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_executor.cache_clear)  # threads do not survive a fork
 
 
-def run(task: Callable[[int], object], count: int, threads: int) -> None:
-    """Calls `task(0)` to `task(count - 1)`. Each thread takes the next one when it is free."""
+def run(
+    task: Callable[[int], object],
+    count: int,
+    threads: int,
+    interrupt: Callable[[], object] = lambda: None,
+) -> None:
+    """Calls `task(0)` to `task(count - 1)`. Each thread takes the next one when it is free.
+
+    `interrupt` makes long tasks end, if Ctrl-C comes while this thread waits for them.
+    """
     numbers = itertools.count()
     stopped = False
 
@@ -42,6 +50,11 @@ def run(task: Callable[[int], object], count: int, threads: int) -> None:
         # Even after Ctrl-C, no thread may go on writing to buffers that are about to be freed.
         stopped = True
         started = [helper for helper in helpers if not helper.cancel()]
-        wait(started)
+        try:
+            wait(started)
+        except BaseException:
+            interrupt()
+            wait(started)
+            raise
     for helper in started:
         helper.result()

@@ -15,6 +15,7 @@ from accel_emu.backend.base import (
     BoxTable,
     Buffer,
     Command,
+    CubeCommand,
     Fault,
     FaultLog,
     Gemm,
@@ -25,11 +26,13 @@ from accel_emu.backend.base import (
 from accel_emu.backend.batches import Batch, alignment_of, command_of
 from accel_emu.backend.cuda import arguments, boxes, copies, row_moves
 from accel_emu.backend.cuda.arguments import pack
+from accel_emu.backend.cuda.cubes import CubeLauncher
 from accel_emu.backend.cuda.device import THREADS, Device, Launcher, Matrix
 from accel_emu.backend.cuda.faults import DeviceFaults
 from accel_emu.backend.cuda.mirrors import Mirrors
 from accel_emu.errors import BackendError
 from accel_emu.ir import cuda
+from accel_emu.ir.cube_nodes import CubeKernel
 from accel_emu.ir.program import Program
 from accel_emu.layout import dtypes
 from accel_emu.layout.dtypes import Array, DType
@@ -181,6 +184,9 @@ class CudaBackend(Backend):
             launcher(-(-chunks // (THREADS * boxes.CHUNKS_PER_THREAD)), 1, argument)
 
         return command
+
+    def cube_command(self, kernel: CubeKernel) -> CubeCommand:
+        return CubeLauncher(self.device, self._zeros, kernel)
 
     def gemm(self, shape: Gemm, out: Buffer, left: Buffer, right: Buffer) -> None:
         batch, m, n, k, first, stop = shape

@@ -8,6 +8,7 @@ from accel_emu.backend.cuda.nvrtc import instantiate
 from accel_emu.ir import cuda
 from accel_emu.ir.builder import Builder
 from accel_emu.ir.nodes import Type
+from accel_emu.layout.traversal import Traversal
 
 CHUNKS_PER_THREAD = 4
 
@@ -32,8 +33,16 @@ def source(move: BoxMove, unit: int, wide: bool) -> str:
 def words(move: BoxMove, unit: int) -> list[int]:
     """The argument, from `rows` on."""
     walk = move.traversal
-    found = [*divisor(walk.rows), *divisor(walk.row_bytes // unit), move.fill]
-    found += [walk.extent, walk.pitch, walk.origin, walk.swizzle.mask, walk.swizzle.shift]
+    return [
+        *divisor(walk.rows),
+        *divisor(walk.row_bytes // unit),
+        move.fill,
+        *traversal_words(walk),
+    ]
+
+
+def traversal_words(walk: Traversal) -> list[int]:
+    found = [walk.extent, walk.pitch, walk.origin, walk.swizzle.mask, walk.swizzle.shift]
     for size, stride, step, period in walk.axes:
         # No walk gets past its own rows, so a longer period acts as that one does.
         found += [size, stride, step, *divisor(min(period, walk.rows))]

@@ -1,5 +1,7 @@
 """A real GPU, through CuPy."""
 
+import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -7,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from accel_emu.backend.base import Buffer
-from accel_emu.backend.cuda import nvrtc
+from accel_emu.backend.cubes import DriverMap
+from accel_emu.backend.cuda import nvrtc, tensor_maps
 from accel_emu.backend.cuda.device import THREADS, Launcher, Matrix
 from accel_emu.errors import BackendError, OutOfMemoryError
 from accel_emu.layout import dtypes
@@ -35,6 +38,8 @@ class CupyDevice:
         self.architecture = int(self._gpu.compute_capability)
         name = cupy.cuda.runtime.getDeviceProperties(self._gpu.id)["name"].decode()
         self.description = f"{name} (sm_{self.architecture})"
+        self.has_tma = self.architecture >= 90 and not os.environ.get("ACCEL_EMU_SOFTWARE_TMA")
+        self.shared_bytes: int = self._gpu.attributes["MaxSharedMemoryPerBlockOptin"]
 
     @contextmanager
     def _current(self) -> Iterator[None]:
@@ -82,11 +87,15 @@ class CupyDevice:
         with self._current():  # CuPy makes the consumer's stream wait for the current one
             return array.__dlpack__(**options)
 
-    def compile(self, source: str) -> Launcher:
+    def compile(self, source: str, threads: int = THREADS, shared_bytes: int = 0) -> Launcher:
         module = self._cupy.cuda.Module()
         with self._current():
             module.load(nvrtc.compile(source, self.architecture))
             function = module.get_function("run")
+            if shared_bytes:
+                driver = self._cupy.cuda.driver
+                attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                driver.funcSetAttribute(function.ptr, attribute, shared_bytes)
         gpu, stream, current = self._gpu.id, self._stream, self._cupy.cuda.runtime.getDevice
 
         def launch(x: int, y: int, argument: bytes) -> None:
@@ -94,11 +103,35 @@ class CupyDevice:
             by_value = np.frombuffer(argument, f"V{len(argument)}")
             try:
                 with nullcontext() if current() == gpu else self._current():
-                    function((x, y), (THREADS,), (by_value,), 0, stream)
+                    function((x, y), (threads,), (by_value,), shared_bytes, stream)
             except RuntimeError as error:
                 raise _failure(error) from error
 
         return launch
+
+    def encode(self, map: DriverMap, address: int) -> bytes:
+        with self._current():
+            return tensor_maps.encode(map, address)
+
+    @contextmanager
+    def stoppable(self, flag: Buffer) -> Iterator[None]:
+        with self._current():
+            try:
+                yield
+                # A blocking wait would not let Python see Ctrl-C.
+                started = time.perf_counter()
+                while not self._stream.done:
+                    if (waited := time.perf_counter() - started) > 2e-3:
+                        time.sleep(min(waited / 100, 0.01))
+            except BaseException:
+                aside = self._cupy.cuda.Stream(non_blocking=True)
+                ones = self._cupy.cuda.alloc_pinned_memory(8)
+                np.frombuffer(ones, np.uint8, 8)[:] = 0xFF
+                # The copy engine writes it, so it needs no free multiprocessor.
+                flag.memory.data.copy_from_host_async(ones.ptr, 8, aside)
+                aside.synchronize()
+                self._stream.synchronize()
+                raise
 
     def gemm(
         self, sizes: tuple[int, int, int, int], dtype: DType, a: Matrix, b: Matrix, c: Matrix

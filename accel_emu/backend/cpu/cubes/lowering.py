@@ -1,0 +1,162 @@
+"""Turns the statements of one unit into those of a whole plane."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from accel_emu.backend.cpu.cubes import planes
+from accel_emu.backend.cpu.cubes.access import Access, interleaved
+from accel_emu.backend.cpu.cubes.flow import Flow
+from accel_emu.backend.cpu.cubes.lanes import Held, bits, has_any, lowest, scalar_of, uniform
+from accel_emu.backend.cpu.cubes.records import Outcome, Request
+from accel_emu.ir import cube_nodes, nodes
+from accel_emu.ir.builder import Value
+from accel_emu.ir.cube_nodes import PLANE, PLANE_DIM, SHARED
+from accel_emu.ir.nodes import I32, I64, Operand, Pointer, Register, Statement, Type
+
+
+class Lowering(Flow):
+    """The scheduler gives it the built-in values, and the addresses of memories and maps."""
+
+    memories: dict[Pointer, Value]
+    maps: list[Value]
+
+    def statement(self, statement: Statement) -> None:
+        lanes, held, values = self.lanes, self.held, self.values
+        match statement:
+            case nodes.Compute(result, name, arguments):
+                values[result.name] = lanes.compute(name, *map(held, arguments))
+            case nodes.Convert(result, value):
+                values[result.name] = lanes.convert(held(value), result.type)
+            case nodes.Bitcast(result, value):
+                values[result.name] = lanes.bitcast(held(value), result.type)
+            case cube_nodes.Read(results, memory, index):
+                accesses = self._accesses(memory, results[0].type, len(results), index)
+                found = [value for access in accesses for value in access.read()]
+                values.update((each.name, x) for each, x in zip(results, found, strict=True))
+            case cube_nodes.Write(memory, index, written):
+                accesses = self._accesses(memory, written[0].type, len(written), index)
+                for at, access in enumerate(accesses):
+                    access.write([held(each) for each in written[at : at + access.count]])
+            case cube_nodes.Update():
+                self._update(statement)
+            case cube_nodes.Check():
+                self._check(statement)
+            case cube_nodes.Print(text, printed):
+                with lanes.each(self.mask) as lane:
+                    self._print(text, [self._at(each, lane) for each in printed])
+            case cube_nodes.PlaneOperation() | cube_nodes.FragmentPlace():
+                self._across_lanes(statement)
+            case _:
+                self._asynchronous(statement)
+
+    def _at(self, operand: Operand, lane: Value) -> Value:
+        return self.lanes.at(self.held(operand), lane)
+
+    def _unit(self, lane: Value) -> Value:
+        return self._at(PLANE, lane) * PLANE_DIM + lane
+
+    def _accesses(self, memory: Pointer, type: Type, count: int, index: Operand) -> list[Access]:
+        lanes, base, at, mask = (
+            self.lanes,
+            self.memories[memory],
+            self.held(index),
+            self.partial_mask,
+        )
+        if memory not in self.kernel.locals:
+            return [Access(lanes, base, type, count, at, mask)]
+        return [Access(lanes, base, type, 1, interleaved(lanes, at, n), mask) for n in range(count)]
+
+    @contextmanager
+    def _lane_by_lane(self, result: Register) -> Iterator[tuple[Value, Value]]:
+        """Gives a lane, and the address for its result."""
+        b, type = self.b, result.type.vector(PLANE_DIM)
+        results = b.address(b.local(type.nbytes))
+        with self.lanes.each(self.mask) as lane:
+            yield lane, results + lane.convert(I64) * result.type.nbytes
+        self.values[result.name] = b.load(type, results, 0)
+
+    def _update(self, update: cube_nodes.Update) -> None:
+        b, type, name = self.b, update.result.type, update.operation
+        with self._lane_by_lane(update.result) as (lane, result):
+            index = self._at(update.index, lane).convert(I64)
+            address = self.memories[update.memory] + index * type.nbytes
+            values = [self._at(each, lane) for each in update.values]
+            if update.memory != SHARED:
+                old = b.atomic(name, type, address, 0, *values)
+            else:  # one thread runs the whole cube
+                old = b.load(type, address, 0)
+                if name != "load":
+                    b.store(address, 0, cube_nodes.updated(name, old, values))
+            b.store(result, 0, old)
+
+    def _check(self, check: cube_nodes.Check) -> None:
+        b, mask = self.b, self.mask
+        if (holds := scalar_of(self.held(check.condition))) is None:
+            mask = mask & ~self.vector(check.condition)
+        with b.when(has_any(mask) if holds is None else ~holds, is_rare=True):
+            lane = lowest(bits(mask))
+            self.space.set_facts(check.fault, [self._at(each, lane) for each in check.facts])
+            self.space.header.unit = self._unit(lane)
+            self.space.stop(Outcome.FAULT)
+
+    def _print(self, text: int, values: list[Value]) -> None:
+        b = self.b
+        words = b.address(b.local(8 * len(values) + 8))
+        for at, value in enumerate(values):
+            b.store(words, 8 * at, value.convert(I64))
+        self.space.set_facts(text, [words])
+        self.space.ask(Request.PRINT)
+
+    def _across_lanes(self, statement: Statement) -> None:
+        lanes, values, mask = self.lanes, self.values, self.partial_mask
+        match statement:
+            case cube_nodes.Ballot(result, condition):
+                values[result.name] = uniform(bits(self.mask & self.vector(condition)))
+            case cube_nodes.Exchange(result, value, source):
+                values[result.name] = planes.exchange(
+                    lanes, self.held(value), self.held(source), mask
+                )
+            case cube_nodes.Reduce(result, operation, value):
+                values[result.name] = planes.reduce(operation, self.vector(value), mask)
+            case cube_nodes.MatrixProduct(fragments=fragments):
+                planes.multiply(self.b, statement, [self.memories[each] for each in fragments])
+            case cube_nodes.FragmentPlace((row, column), _, columns, element):
+                cell = interleaved(lanes, self.held(element), 0)
+                values[row.name] = lanes.compute(
+                    "shr", cell, self._number(columns.bit_length() - 1)
+                )
+                values[column.name] = lanes.compute("and", cell, self._number(columns - 1))
+
+    def _number(self, number: int) -> Held:
+        return uniform(self.b.constant(I32, number))
+
+    def _asynchronous(self, statement: Statement) -> None:
+        copies, at = self.copies, self._at
+        match statement:
+            case cube_nodes.BarrierOperation(result, "count", barrier) if (
+                number := scalar_of(self.held(barrier))
+            ) is not None:
+                self.values[result.name] = uniform(copies.barrier(number).count.convert(I32))
+            case cube_nodes.BarrierOperation(result, operation, barrier, amount):
+                with self._lane_by_lane(result) as (lane, slot):
+                    operands = at(barrier, lane), at(amount, lane), self._unit(lane)
+                    self.b.store(slot, 0, copies.operate(operation, *operands))
+            case cube_nodes.Copy(kind, target, to, source, origin, nbytes, size, barrier):
+                with self.lanes.each(self.mask) as lane:
+                    ends = [at(each, lane).convert(I64) for each in (to, origin, nbytes, size)]
+                    ends[:2] = self.memories[target] + ends[0], self.memories[source] + ends[1]
+                    copies.start(kind, ends, at(barrier, lane), self._unit(lane))
+            case cube_nodes.BoxCopy(map, address, box, barrier=signalled):
+                shape = self.kernel.maps[map]
+                with self.lanes.each(self.mask) as lane:
+                    place = [at(each, lane) for each in (address, *box)]
+                    number = None if signalled is None else at(signalled, lane)
+                    payload = shape.rows * shape.row_bytes
+                    copies.start_box(self.maps[map], payload, place, number, self._unit(lane))
+            case cube_nodes.StoreGroup(operation, pending):
+                with self.lanes.each(self.mask) as lane:
+                    copies.store_group(operation, pending, self._unit(lane))
+            case cube_nodes.ProxyFence():
+                pass
+            case _:
+                super().statement(statement)

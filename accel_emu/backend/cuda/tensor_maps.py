@@ -1,0 +1,50 @@
+"""Has the driver encode a TMA descriptor. CuPy has no call for it."""
+
+import ctypes
+from collections.abc import Sequence
+from ctypes import c_int32, c_uint32, c_uint64, c_void_p
+from typing import Any
+
+from accel_emu.backend.cubes import DriverMap
+from accel_emu.errors import BackendError
+
+DESCRIPTOR_BYTES = 128
+# In the order of cuda.h's enumerations. A type that it lacks is moved as unsigned bits.
+_TYPES = ["u8", "u16", "u32", "i32", "u64", "i64", "f16", "f32", "f64", "bf16", "f32 ftz", "tf32"]
+_ALIKE = {"i8": "u8", "f8e4m3": "u8", "f8e5m2": "u8", "i16": "u16"}
+_SWIZZLES, _INTERLEAVES = [0, 32, 64, 128], [0, 16, 32]
+
+
+def driver_call(map: DriverMap, address: int) -> tuple[str, list[Any]]:
+    """The name of the driver's function, and its arguments after the descriptor."""
+
+    def innermost_first(kind: Any, values: Sequence[int]) -> Any:
+        return (kind * max(1, len(values)))(*reversed(values))
+
+    if map.tile_size:
+        name, box = "Tiled", [innermost_first(c_uint32, map.tile_size)]
+    else:
+        corners = (innermost_first(c_int32, corner) for corner in (map.lower, map.upper))
+        name, box = "Im2col", [*corners, map.channels, map.pixels]
+    return f"cuTensorMapEncode{name}", [
+        _TYPES.index(_ALIKE.get(map.dtype, map.dtype)),
+        len(map.shape),
+        c_void_p(address),
+        innermost_first(c_uint64, map.shape),
+        innermost_first(c_uint64, map.strides[:-1]),
+        *box,
+        innermost_first(c_uint32, map.elem_stride),
+        _INTERLEAVES.index(map.interleave),
+        _SWIZZLES.index(map.swizzle),
+        0,  # no L2 promotion
+        int(map.nan_fill),
+    ]
+
+
+def encode(map: DriverMap, address: int) -> bytes:
+    room = ctypes.create_string_buffer(DESCRIPTOR_BYTES + 64)
+    start = ctypes.addressof(room) + -ctypes.addressof(room) % 64
+    name, arguments = driver_call(map, address)
+    if status := getattr(ctypes.CDLL("libcuda.so.1"), name)(c_void_p(start), *arguments):
+        raise BackendError(f"{name} gave error {status} for {map}", status=status)
+    return ctypes.string_at(start, DESCRIPTOR_BYTES)

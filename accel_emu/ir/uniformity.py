@@ -1,0 +1,52 @@
+"""Which values and which jumps are the same for all the active units of a plane."""
+
+from accel_emu.ir import cube_nodes, nodes, walk
+from accel_emu.ir.cube_nodes import LANE, CubeKernel
+from accel_emu.ir.nodes import Operand, Register, Statement
+
+_PER_UNIT = cube_nodes.Update, cube_nodes.BarrierOperation, cube_nodes.FragmentPlace
+_PER_PLANE = cube_nodes.Ballot, cube_nodes.Reduce
+
+
+class Uniformity:
+    def __init__(self, kernel: CubeKernel) -> None:
+        self._locals = kernel.locals
+        self._varying = {LANE.name}
+        self.divergent: set[str] = set()  # blocks that some units leave before others
+        self._depths: dict[str, int] = {}
+        size = -1
+        while size != (size := len(self._varying) + len(self.divergent)):
+            self._visit(kernel.body, [])
+
+    def varies(self, operand: Operand) -> bool:
+        return type(operand) is Register and operand.name in self._varying
+
+    def _parts_units(self, name: str, around: list[Statement], skip: int = 0) -> bool:
+        """Whether, since a block or a variable began, some of its units may have gone elsewhere."""
+        return any(
+            self.varies(each.condition)
+            if isinstance(each, nodes.If)
+            else isinstance(each, nodes.Block) and each.label in self.divergent
+            for each in around[self._depths[name] + skip :]
+        )
+
+    def _visit(self, body: list[Statement], around: list[Statement]) -> None:
+        for statement in body:
+            varies = any(register.name in self._varying for register in walk.used(statement))
+            match statement:
+                case nodes.Block(name) | nodes.Declare(Register(_, name)):
+                    self._depths[name] = len(around)
+                case nodes.Assign(variable):
+                    varies = varies or self._parts_units(variable.name, around)
+                case nodes.Leave(label) if self._parts_units(label, around, 1):
+                    self.divergent.add(label)
+                case cube_nodes.Read(_, memory):
+                    varies = varies or memory in self._locals
+                case cube_nodes.Exchange():
+                    varies = True
+            if isinstance(statement, _PER_UNIT) or (
+                varies and not isinstance(statement, _PER_PLANE)
+            ):
+                self._varying.update(register.name for register in walk.defined(statement))
+            for inner in walk.bodies(statement):
+                self._visit(inner, [*around, statement])

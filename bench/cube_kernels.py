@@ -78,7 +78,26 @@ def histogram(x, out):
     cube.atomic(out, cube.UNIT_POS).fetch_add(counts[cube.UNIT_POS])
 
 
+@cube.kernel
+def orbits(x, out):
+    """How long each orbit of the logistic map stays below 0.95: every unit loops differently."""
+    value, steps = x[cube.ABSOLUTE_POS], 0
+    while value < 0.95 and steps < 32:
+        value = 3.875 * value * (1 - value)
+        steps += 1
+    out[cube.ABSOLUTE_POS] = steps
+
+
+def orbits_directly(x):
+    steps = np.zeros(x.shape, "i4")
+    for _ in range(32):
+        steps += (goes_on := x < 0.95)
+        x = np.where(goes_on, 3.875 * x * (1 - x), x)
+    return steps
+
+
 GRIDS = {
+    orbits: lambda out: (out.size // 128, 128),
     add: lambda out: (-(-out.size // 256), 256),
     transpose: lambda out: ((out.shape[0] // TILE, out.shape[1] // TILE), (TILE, 8)),
     matmul: lambda out: ((out.shape[1] // TILE, out.shape[0] // TILE), (TILE, TILE)),
@@ -95,11 +114,13 @@ def operands(name, scale=1):
         "add": [(scale << 20,)] * 2,
         "matmul": [(512 * scale, 512), (512, 512)],
         "histogram": [(scale << 20,)],
+        "orbits": [(scale << 20,)],
     }
     inputs = x, *rest = [
         rng.random(each, "f4") for each in shapes.get(name, [(1024 * scale, 1024)])
     ]
     right = {
+        "orbits": lambda: orbits_directly(x),
         "add": lambda: x + rest[0],
         "transpose": lambda: x.T.copy(),
         "matmul": lambda: x @ rest[0],

@@ -64,6 +64,18 @@ def histogram(tile, out):
     return _call(body, out, (2**20 // tile**2,), [block], pl.BlockSpec(out.shape, lambda i: (0,)))
 
 
+def orbits(tile, out):
+    def step(_, state):
+        x, steps = state
+        return jnp.where(x < 0.95, 3.875 * x * (1 - x), x), steps + (x < 0.95)
+
+    def body(x, out):
+        out[...] = jax.lax.fori_loop(0, 32, step, (x[...], jnp.zeros(x.shape, int)))[1]
+
+    block = pl.BlockSpec((tile * tile,), lambda i: (i,))
+    return _call(body, out, (out.size // tile**2,), [block], block)
+
+
 def launchers(name, inputs, out):
     arrays = [jnp.asarray(each) for each in inputs]
     jitted = {tile: jax.jit(globals()[name](tile, out)) for tile in (32, 128)}

@@ -64,6 +64,16 @@ def histogram(x: Vector, out: wp.array(dtype=int)):
     wp.atomic_add(out, int(x[wp.tid()] * 256.0), 1)
 
 
+@kernel
+def orbits(x: Vector, out: wp.array(dtype=int)):
+    value = x[wp.tid()]
+    steps = int(0)  # noqa: UP018, RUF046
+    while value < 0.95 and steps < 32:
+        value = 3.875 * value * (1.0 - value)
+        steps += 1
+    out[wp.tid()] = steps
+
+
 def launchers(name, inputs, out):
     arrays = [wp.array(each, device="cpu", copy=False) for each in (*inputs, out)]
     dim = {"softmax": len(out), "histogram": len(inputs[0])}.get(name, out.shape)
@@ -73,6 +83,6 @@ def launchers(name, inputs, out):
     if tiled := globals().get(f"{name}_tiles"):
         tiles = [size // TILE for size in dim]
         found["Warp tiles"] = lambda: wp.launch_tiled(
-            tiled, tiles, arrays, block_dim=64, device="cpu"
+            tiled, dim=tiles, inputs=arrays, block_dim=64, device="cpu"
         )
     return found

@@ -243,10 +243,8 @@ def maths_inputs(dtype, seed):
 
 
 def run_maths(ctx, dtype):
-    functions = tuple(
-        lambda *xs, f=getattr(cube, name), count=1 + (name in ("atan2", "powf")): f(*xs[:count])
-        for name in MATHS
-    )
+    calls = [(getattr(cube, name), 1 + (name in ("atan2", "powf"))) for name in MATHS]
+    functions = tuple(lambda *xs, f=f, count=count: f(*xs[:count]) for f, count in calls)
     return apply(ctx, functions, dtype, maths_inputs(dtype, 0), maths_inputs(dtype, 1))
 
 

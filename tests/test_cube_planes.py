@@ -23,7 +23,10 @@ OPERATIONS = [
     (lambda v: cube.plane_all(v < 7), lambda n, x: all(v < 7 for v in x.values())),
     (lambda v: cube.plane_any(v == 7), lambda n, x: 7 in x.values()),
     (lambda v: cube.plane_elect(), lambda n, x: n == min(x)),
-    (lambda v: cube.plane_ballot(v > 3)[0] >> 25, lambda n, x: sum(1 << k for k in x if x[k] > 3) >> 25),
+    (
+        lambda v: cube.plane_ballot(v > 3)[0] >> 25,
+        lambda n, x: sum(1 << k for k in x if x[k] > 3) >> 25,
+    ),
     (lambda v: cube.plane_shuffle(v, v * 5), lambda n, x: x.get(x[n] * 5 % 32, x[n])),
     (lambda v: cube.plane_shuffle(v, 4), lambda n, x: x.get(4, x[n])),
     (lambda v: cube.plane_shuffle_xor(v, 5), lambda n, x: x.get(n ^ 5, x[n])),
@@ -31,9 +34,12 @@ OPERATIONS = [
     (lambda v: cube.plane_shuffle_down(v, 3), lambda n, x: x.get(n + 3, x[n])),
     (cube.plane_inclusive_sum, lambda n, x: sum(x[k] for k in x if k <= n)),
     (cube.plane_exclusive_sum, lambda n, x: sum(x[k] for k in x if k < n)),
-    (lambda v: cube.plane_exclusive_prod(1 + (v == 3)), lambda n, x: 2 ** sum(x[k] == 3 for k in x if k < n)),
+    (
+        lambda v: cube.plane_exclusive_prod(1 + (v == 3)),
+        lambda n, x: 2 ** sum(x[k] == 3 for k in x if k < n),
+    ),
     (lambda v: cube.plane_sum(cube.Vector([v, 1]))[1], lambda n, x: len(x)),
-]  # fmt: skip
+]
 IN_KERNEL = tuple(operation for operation, _ in OPERATIONS)
 
 

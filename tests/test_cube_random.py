@@ -73,7 +73,8 @@ class Writer:
         return rng.choice(forms)
 
     def test(self, depth, names):
-        first = f"{self.number(depth, names)} {self.rng.choice(['<', '<=', '==', '!=', '>'])} {self.number(depth - 1, names)}"
+        symbol = self.rng.choice(["<", "<=", "==", "!=", ">"])
+        first = f"{self.number(depth, names)} {symbol} {self.number(depth - 1, names)}"
         if depth > 0 and self.rng.random() < 0.3:
             return f"({first} {self.rng.choice(['and', 'or'])} {self.test(depth - 1, names)})"
         return first

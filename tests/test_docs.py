@@ -1,4 +1,5 @@
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -11,8 +12,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
 )
-def test_the_code_on_a_page_runs(page):
+def test_the_code_on_a_page_runs(page, tmp_path):
     """The blocks share their names, and make their own assertions."""
     code = "\n".join(BLOCK.findall(page.read_text()))
     assert "assert " in code
-    exec(compile(code, page.name, "exec"), {})
+    (script := tmp_path / f"{page.stem}.py").write_text(code)  # a kernel needs its source
+    runpy.run_path(str(script))

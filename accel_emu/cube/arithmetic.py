@@ -284,6 +284,7 @@ def check_index(index: Any, length: Any, what: str) -> Scalar:
         ),
         at,
         limit,
+        is_of_index=True,
     )
     bounds = max(0, wide.low), min(wide.high, limit.high - 1)
     value = convert(wide, b.index_type).value

@@ -34,7 +34,11 @@ def _three(given: Any, name: str, least: int, limits: Dim) -> Dim:
     x, y, z, *_ = *sizes, 1, 1
     for axis, size, most in zip("xyz", sizes, limits, strict=False):
         if size > most:
-            raise CapacityError(f"the {name} is {size:,} along {axis}, but the limit is {most:,}")
+            raise CapacityError(
+                f"the {name} is {size:,} along {axis}, but the limit is {most:,}",
+                needed=size,
+                capacity=most,
+            )
     return x, y, z
 
 
@@ -51,10 +55,16 @@ def _shape(count: Any, dim: Any) -> Shape:
     if units > MOST_UNITS:
         raise CapacityError(
             f"a cube of {sizes} has {units:,} units, but the limit is {MOST_UNITS:,}; "
-            "use more cubes"
+            "use more cubes",
+            needed=units,
+            capacity=MOST_UNITS,
         )
     if cubes * units >= 2**62:
-        raise CapacityError(f"a launch has fewer than 2**62 units, not {cubes * units:,}")
+        raise CapacityError(
+            f"a launch has fewer than 2**62 units, not {cubes * units:,}",
+            needed=cubes * units,
+            capacity=2**62 - 1,
+        )
     return Shape(Grid(counts, cubes, None), sizes, cubes * units >= NARROW, words(counts, 0))
 
 

@@ -56,7 +56,7 @@ class Trace:
         definition = kernel.source.definition
         if not isinstance(definition.body, list):
             raise KernelError("a kernel is defined with `def`")
-        with tracing(b):
+        with tracing(b), np.errstate(all="ignore"):  # NumPy's scalars wrap, as a kernel's do
             names = {
                 name: self._traced(name, x) for name, x in zip(kernel.names, values, strict=True)
             }
@@ -67,9 +67,11 @@ class Trace:
                 decide()
         self.kernel, self.map_uses = b.cube, b.map_uses
         self.kernel.body = walk.tidy(b.statements)
-        if len(b.cube.parameters) + 8 + 56 * len(b.cube.maps) > _MOST_WORDS:
+        if (words := len(b.cube.parameters) + 8 + 56 * len(b.cube.maps)) > _MOST_WORDS:
             raise CapacityError(
-                f"the arguments of {b.cube.name} take more than a launch's 4 KiB; pass fewer"
+                f"the arguments of {b.cube.name} take more than a launch's 4 KiB; pass fewer",
+                needed=8 * words,
+                capacity=8 * _MOST_WORDS,
             )
         self.commands: dict[Backend, CubeCommand] = {}
 

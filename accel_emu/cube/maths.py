@@ -67,7 +67,7 @@ round = _of_floats(lambda x: x.apply("rint"), keeps_integers=True)
 ceil, trunc = (_of_floats(each, keeps_integers=True) for each in (maths.ceil, maths.trunc))
 count_ones = _of_bits(lambda bits, _: bits.apply("count_ones"))
 leading_zeros = _of_bits(lambda bits, width: bits.apply("leading_zeros") - (bits.type.bits - width))
-trailing_zeros = _of_bits(lambda bits, width: (bits - 1 & ~bits).apply("count_ones").minimum(width))
+trailing_zeros = _of_bits(lambda bits, width: bits.apply("trailing_zeros").minimum(width))
 min, max = _extreme("min"), _extreme("max")
 _fused = _of_floats(lambda x, y, z: x.apply("fma", y, z))
 

@@ -3,13 +3,18 @@
 import ast
 import inspect
 from collections.abc import Callable
-from functools import cached_property, update_wrapper
+from functools import cached_property, lru_cache, update_wrapper
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from accel_emu.errors import KernelError, Site
 
 Definition = ast.FunctionDef | ast.Lambda
+
+
+@lru_cache(maxsize=16)
+def _lambdas_in(text: str) -> list[ast.Lambda]:
+    return [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Lambda)]
 
 
 class Source:
@@ -54,9 +59,8 @@ class Source:
         spans = [((a, c), (b, d)) for a, b, c, d in self.code.co_positions() if a and b and d]
         found: list[Definition] = [
             node
-            for node in ast.walk(ast.parse("".join(self._lines)))
-            if isinstance(node, ast.Lambda)
-            and node.lineno == self.code.co_firstlineno
+            for node in _lambdas_in("".join(self._lines))
+            if node.lineno == self.code.co_firstlineno
             and all(
                 (node.lineno, node.col_offset) <= start
                 and end <= (node.end_lineno, node.end_col_offset)

@@ -88,7 +88,9 @@ class Tracer(Builder):
         if total > MOST_LOCAL_BYTES:
             raise CapacityError(
                 f"a unit's local arrays would take {total:,} bytes, but it has "
-                f"{MOST_LOCAL_BYTES:,}; keep the data in a tensor"
+                f"{MOST_LOCAL_BYTES:,}; keep the data in a tensor",
+                needed=total,
+                capacity=MOST_LOCAL_BYTES,
             )
         return pointer
 
@@ -115,7 +117,9 @@ class Tracer(Builder):
             raise CapacityError(
                 f"the cube needs {total:,} bytes of shared memory, but has {MOST_SHARED_BYTES:,} "
                 f"({', '.join([*listed, f'{barriers:,} barriers have 8 each'])}); use smaller "
-                "stages, or free() those that are finished with"
+                "stages, or free() those that are finished with",
+                needed=total,
+                capacity=MOST_SHARED_BYTES,
             )
 
     def checkpoint(self) -> Callable[[], None]:
@@ -132,7 +136,13 @@ class Tracer(Builder):
 
         return roll_back
 
-    def refuse_where(self, is_bad: Any, error: Callable[..., EmulatorError], *facts: Any) -> None:
+    def refuse_where(
+        self,
+        is_bad: Any,
+        error: Callable[..., EmulatorError],
+        *facts: Any,
+        is_of_index: bool = False,
+    ) -> None:
         """A unit that finds the condition true ends the launch with `error(*facts)`."""
         if (is_bad if isinstance(is_bad, bool) else is_bad.constant()) in (False, 0):
             return
@@ -148,4 +158,4 @@ class Tracer(Builder):
         self.cube.faults.append(fault)
         holds = self.constant(BOOL, 0) if isinstance(is_bad, bool) else ~is_bad.value
         operands = tuple(each.value.operand for each in traced)
-        self.emit(cube_nodes.Check(holds.operand, len(self.cube.faults) - 1, operands))
+        self.emit(cube_nodes.Check(holds.operand, len(self.cube.faults) - 1, operands, is_of_index))

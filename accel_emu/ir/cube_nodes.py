@@ -68,6 +68,7 @@ class Check(Statement):
     condition: Operand
     fault: int
     facts: tuple[Operand, ...]
+    is_of_index: bool = False  # then it says that the first fact is 0 or more, and below the second
 
 
 @dataclass

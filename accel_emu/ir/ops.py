@@ -97,6 +97,12 @@ OPERATIONS = {
         {"u": "__clzll({0}) - 64 + 8 * sizeof({0})"},
         arity=1,
     ),
+    "trailing_zeros": Operation(
+        lambda x: np.bitwise_count((x - 1) & ~x),
+        {"u": _intrinsic("cttz", 1, ", i1 false")},
+        {"u": "{0} ? __ffsll({0}) - 1 : 8 * sizeof({0})"},
+        arity=1,
+    ),
     "lt": _comparison(np.less, "<", i="icmp slt", u="icmp ult", f="fcmp olt"),
     "le": _comparison(np.less_equal, "<=", i="icmp sle", u="icmp ule", f="fcmp ole"),
     "eq": _comparison(np.equal, "==", iu="icmp eq", f="fcmp oeq"),

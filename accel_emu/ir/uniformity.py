@@ -1,5 +1,7 @@
 """Which values and which jumps are the same for all the active units of a plane."""
 
+from functools import cached_property
+
 from accel_emu.ir import cube_nodes, nodes, walk
 from accel_emu.ir.cube_nodes import LANE, CubeKernel
 from accel_emu.ir.nodes import Operand, Register, Statement
@@ -14,12 +16,31 @@ class Uniformity:
         self._varying = {LANE.name}
         self.divergent: set[str] = set()  # blocks that some units leave before others
         self._depths: dict[str, int] = {}
+        self._parted: set[str] = set()  # variables that some units assign and others do not
         size = -1
         while size != (size := len(self._varying) + len(self.divergent)):
             self._visit(kernel.body, [])
+        self._statements = walk.flatten(kernel.body)
 
     def varies(self, operand: Operand) -> bool:
         return type(operand) is Register and operand.name in self._varying
+
+    @cached_property
+    def stepped(self) -> set[str]:
+        """The variables that only ever grow by the same amount in all units."""
+        roots: dict[Operand, Operand] = {}  # a value, and the variable that it is a step from
+        found = set()
+        for statement in self._statements:
+            match statement:
+                case nodes.Declare(variable) if variable.type.kind in "iu":
+                    roots[variable] = variable
+                    found.add(variable.name)
+                case nodes.Compute(result, "copy" | "add" | "sub", (first, *rest)):
+                    if first in roots and not any(map(self.varies, rest)):
+                        roots[result] = roots[first]
+                case nodes.Assign(variable, value) if roots.get(value) != variable:
+                    found.discard(variable.name)
+        return found - self._parted
 
     def _parts_units(self, name: str, around: list[Statement], skip: int = 0) -> bool:
         """Whether, since a block or a variable began, some of its units may have gone elsewhere."""
@@ -36,8 +57,9 @@ class Uniformity:
             match statement:
                 case nodes.Block(name) | nodes.Declare(Register(_, name)):
                     self._depths[name] = len(around)
-                case nodes.Assign(variable):
-                    varies = varies or self._parts_units(variable.name, around)
+                case nodes.Assign(variable) if self._parts_units(variable.name, around):
+                    self._parted.add(variable.name)
+                    varies = True
                 case nodes.Leave(label) if self._parts_units(label, around, 1):
                     self.divergent.add(label)
                 case cube_nodes.Read(_, memory):

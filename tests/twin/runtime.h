@@ -212,6 +212,7 @@ template <class T> static T __shfl_sync(unsigned mask, T value, int source) {
 }
 
 static inline int __ffs(unsigned word) { return __builtin_ffs(word); }
+static inline int __ffsll(twin::Word word) { return __builtin_ffsll(word); }
 static inline int __popcll(twin::Word word) { return __builtin_popcountll(word); }
 static inline int __clzll(twin::Word word) { return word ? __builtin_clzll(word) : 64; }
 static inline unsigned __umulhi(unsigned a, unsigned b) { return (twin::Word)a * b >> 32; }

@@ -49,6 +49,7 @@ class _Host:
             passes.add_sroa_pass()  # puts variables in registers
             passes.add_simplify_cfg_pass()
             passes.add_aggressive_dce_pass()
+            passes.add_sinking_pass()  # moves what only a fault needs out of the way
             tuning = binding.create_pipeline_tuning_options(speed_level=1)
             passes.run(module, binding.create_pass_builder(self.machine, tuning))
         return bytes(self.machine.emit_object(module))

@@ -120,10 +120,10 @@ class Access:
             for n, value in enumerate(values):
                 b.store(self.base, indices + n, lanes.vector(value), mask=self.mask)
         else:
-            with lanes.each(b.constant(MASK, 1) if self.mask is None else self.mask) as lane:
-                address = self.address(lanes.at(self.index, lane))
-                for n, value in enumerate(values):
-                    b.store(address, n * size, lanes.at(value, lane))
+            mask = b.constant(MASK, 1) if self.mask is None else self.mask
+            with lanes.each(mask, self.index, *values) as (_, index, *own):
+                for n, value in enumerate(own):
+                    b.store(self.address(index), n * size, value)
 
 
 def interleaved(lanes: Lanes, index: Held, step: int) -> Held:

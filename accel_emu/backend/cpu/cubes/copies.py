@@ -77,7 +77,7 @@ class Copies:
         with self.b.when((barrier.pending | barrier.outstanding | barrier.holds).equals(0)):
             barrier.phase, barrier.pending, barrier.expected = barrier.phase + 1, barrier.count, 0
 
-    def operate(self, operation: str, number: Value, amount: Value, unit: Value) -> Value:
+    def operate(self, operation: str, unit: Value, number: Value, amount: Value) -> Value:
         b, barrier, amount = self.b, self.barrier(number), amount.convert(I64)
         result = b.variable(I64)
         if operation == "init":

@@ -10,7 +10,16 @@ from contextlib import contextmanager
 from accel_emu.backend.cpu.cubes import lanes as lane_values
 from accel_emu.backend.cpu.cubes.copies import Copies
 from accel_emu.backend.cpu.cubes.coroutines import Suspension
-from accel_emu.backend.cpu.cubes.lanes import MASK, Held, Lanes, bits, has_any, scalar_of, uniform
+from accel_emu.backend.cpu.cubes.lanes import (
+    MASK,
+    Held,
+    Lanes,
+    Runs,
+    bits,
+    has_any,
+    scalar_of,
+    uniform,
+)
 from accel_emu.backend.cpu.cubes.records import STRAND, Record, Status
 from accel_emu.backend.cpu.cubes.workspace_code import WorkspaceCode
 from accel_emu.ir import cube_nodes, nodes, walk
@@ -71,6 +80,7 @@ class Flow:
         self._is_full = kernel.units % PLANE_DIM == 0 and not splits
         self._may_be_apart = False
         self._variables: dict[str, tuple[Variable, int]] = {}
+        self._stepped: dict[str, tuple[list[Variable], tuple[int, ...]]] = {}  # as `Runs`
         self._pending: dict[str, Variable] = {}
         self._skips: list[str] = []  # where to go when no lane is left
 
@@ -82,6 +92,9 @@ class Flow:
     def held(self, operand: Operand) -> Held:
         if isinstance(operand, Constant):
             return uniform(Value(self.b, operand))
+        if operand.name in self._stepped:
+            bases, offsets = self._stepped[operand.name]
+            return Runs(tuple(each.get() for each in bases), offsets)
         if operand.name not in self._variables:
             return self.values[operand.name]
         value = self._variables[operand.name][0].get()
@@ -108,6 +121,19 @@ class Flow:
     def statement(self, statement: Statement) -> None:
         b = self.b
         match statement:
+            case nodes.Declare(variable, value) if (
+                variable.name in self.uniformity.stepped
+                and isinstance(runs := self.held(value), Runs)
+            ):
+                self._stepped[variable.name] = (
+                    [b.variable(x.type, x) for x in runs.bases],
+                    runs.offsets,
+                )
+            case nodes.Assign(variable, value) if variable.name in self._stepped:
+                moved = self.held(value)
+                assert isinstance(moved, Runs)
+                for target, base in zip(self._stepped[variable.name][0], moved.bases, strict=True):
+                    target.set(base)
             case nodes.Declare(variable, value):
                 start = self._as_variable(variable, value)
                 self._variables[variable.name] = b.variable(start.type, start), len(self._skips)

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from accel_emu.ir.builder import Builder, Value
 from accel_emu.ir.cube_nodes import PLANE_DIM
-from accel_emu.ir.nodes import F64, I32, U32, Constant, Type
+from accel_emu.ir.nodes import F64, I32, I64, U32, Constant, Type
 
 MASK = Type("b", 1, PLANE_DIM)
 NO_OFFSETS = (0,) * PLANE_DIM
@@ -84,7 +84,7 @@ def has_any(mask: Value) -> Value:
 
 def lowest(word: Value) -> Value:
     """The number of the lowest set bit."""
-    return ((word - 1) & ~word).apply("count_ones").bitcast(I32)
+    return word.apply("trailing_zeros").bitcast(I32)
 
 
 class Lanes:
@@ -109,14 +109,26 @@ class Lanes:
         return self.vector(held).extract(lane) if scalar is None else scalar
 
     @contextmanager
-    def each(self, mask: Value) -> Iterator[Value]:
-        """A loop over the numbers of the lanes in a mask that is not empty."""
-        left = self.b.variable(U32, bits(mask))
-        with self.b.forever() as done:
+    def each(self, mask: Value, *values: Held) -> Iterator[list[Value]]:
+        """A loop over the lanes of a mask that has some. Gives the lane, and then its values."""
+        b, spilled = self.b, {}
+        for at, held in enumerate(values):
+            if scalar_of(held) is None:
+                vector = self.vector(held)
+                spilled[at] = b.local(vector.type.nbytes)
+                b.store(spilled[at], 0, vector)
+        left = b.variable(U32, bits(mask))
+        with b.forever() as done:
             word = left.get()
-            yield lowest(word)
+            lane = lowest(word)
+            yield [lane] + [
+                b.load(x.type.vector(1), spilled[at], lane.convert(I64) * (x.type.bits // 8))
+                if at in spilled
+                else self.at(x, lane)
+                for at, x in enumerate(values)
+            ]
             left.set(word & word - 1)
-            self.b.leave(done, left.get().equals(0))
+            b.leave(done, left.get().equals(0))
 
     def _plain(self, name: str, values: Sequence[Value]) -> Value:
         first, type = values[0], values[-1].type
@@ -164,7 +176,7 @@ class Lanes:
             )
         else:
             return None
-        if max(map(abs, offsets)) >= 1 << min(x.type.bits - 1, 28):
+        if offsets != x.offsets and max(map(abs, offsets)) >= 1 << min(x.type.bits - 1, 28):
             return None
         return Runs(self._on_bases(name, count, x, y), offsets, min(zeros, 64))
 

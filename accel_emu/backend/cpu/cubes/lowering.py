@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property, reduce
 
 from accel_emu.backend.cpu.cubes import planes
 from accel_emu.backend.cpu.cubes.access import Access, interleaved
 from accel_emu.backend.cpu.cubes.flow import Flow
-from accel_emu.backend.cpu.cubes.lanes import Held, bits, has_any, lowest, scalar_of, uniform
+from accel_emu.backend.cpu.cubes.lanes import Held, Runs, bits, has_any, lowest, scalar_of, uniform
 from accel_emu.backend.cpu.cubes.records import Outcome, Request
-from accel_emu.ir import cube_nodes, nodes
+from accel_emu.ir import cube_nodes, nodes, walk
 from accel_emu.ir.builder import Value
 from accel_emu.ir.cube_nodes import PLANE, PLANE_DIM, SHARED
-from accel_emu.ir.nodes import I32, I64, Operand, Pointer, Register, Statement, Type
+from accel_emu.ir.nodes import I32, I64, U32, Operand, Pointer, Register, Statement, Type
 
 
 class Lowering(Flow):
@@ -42,8 +43,8 @@ class Lowering(Flow):
             case cube_nodes.Check():
                 self._check(statement)
             case cube_nodes.Print(text, printed):
-                with lanes.each(self.mask) as lane:
-                    self._print(text, [self._at(each, lane) for each in printed])
+                with self._each(*printed) as (_, *own):
+                    self._print(text, own)
             case cube_nodes.PlaneOperation() | cube_nodes.FragmentPlace():
                 self._across_lanes(statement)
             case _:
@@ -67,29 +68,56 @@ class Lowering(Flow):
         return [Access(lanes, base, type, 1, interleaved(lanes, at, n), mask) for n in range(count)]
 
     @contextmanager
-    def _lane_by_lane(self, result: Register) -> Iterator[tuple[Value, Value]]:
-        """Gives a lane, and the address for its result."""
-        b, type = self.b, result.type.vector(PLANE_DIM)
-        results = b.address(b.local(type.nbytes))
-        with self.lanes.each(self.mask) as lane:
-            yield lane, results + lane.convert(I64) * result.type.nbytes
-        self.values[result.name] = b.load(type, results, 0)
+    def _each(self, *operands: Operand, result: Register | None = None) -> Iterator[list[Value]]:
+        """Gives a unit and its operands. With a result, the body adds that to the list."""
+        b = self.b
+        results = (
+            b.local(result.type.nbytes * PLANE_DIM) if result and result in self._used else None
+        )
+        with self.lanes.each(self.mask, *map(self.held, operands)) as (lane, *own):
+            yield (given := [self._unit(lane), *own])
+            if results:
+                b.store(results, lane.convert(I64) * given[-1].type.nbytes, given[-1])
+        if result and results:
+            self.values[result.name] = b.load(result.type.vector(PLANE_DIM), results, 0)
+
+    @cached_property
+    def _used(self) -> set[Register]:
+        return {
+            each for statement in walk.flatten(self.kernel.body) for each in walk.used(statement)
+        }
 
     def _update(self, update: cube_nodes.Update) -> None:
         b, type, name = self.b, update.result.type, update.operation
-        with self._lane_by_lane(update.result) as (lane, result):
-            index = self._at(update.index, lane).convert(I64)
-            address = self.memories[update.memory] + index * type.nbytes
-            values = [self._at(each, lane) for each in update.values]
+        with self._each(update.index, *update.values, result=update.result) as given:
+            _, index, *values = given
+            address = self.memories[update.memory] + index.convert(I64) * type.nbytes
             if update.memory != SHARED:
                 old = b.atomic(name, type, address, 0, *values)
             else:  # one thread runs the whole cube
                 old = b.load(type, address, 0)
                 if name != "load":
                     b.store(address, 0, cube_nodes.updated(name, old, values))
-            b.store(result, 0, old)
+            given.append(old)
 
     def _check(self, check: cube_nodes.Check) -> None:
+        index, length = map(self.held, check.facts) if check.is_of_index else (None, None)
+        if not (
+            isinstance(index, Runs)
+            and isinstance(length, Runs)
+            and length.is_uniform
+            and index.type == length.type == I32
+        ):
+            return self._check_lanes(check)
+        # If the last index of each run is inside, no lane needs a look.
+        b, (bases, offsets, _) = self.b, self.lanes.rebased(index, len(index.bases))
+        last = reduce(Value.maximum, (each.bitcast(U32) for each in bases)).convert(I64) + max(
+            offsets
+        )
+        with b.when(last >= length.bases[0].convert(I64), is_rare=True):
+            self._check_lanes(check)
+
+    def _check_lanes(self, check: cube_nodes.Check) -> None:
         b, mask = self.b, self.mask
         if (holds := scalar_of(self.held(check.condition))) is None:
             mask = mask & ~self.vector(check.condition)
@@ -131,31 +159,29 @@ class Lowering(Flow):
         return uniform(self.b.constant(I32, number))
 
     def _asynchronous(self, statement: Statement) -> None:
-        copies, at = self.copies, self._at
+        copies = self.copies
         match statement:
             case cube_nodes.BarrierOperation(result, "count", barrier) if (
                 number := scalar_of(self.held(barrier))
             ) is not None:
                 self.values[result.name] = uniform(copies.barrier(number).count.convert(I32))
             case cube_nodes.BarrierOperation(result, operation, barrier, amount):
-                with self._lane_by_lane(result) as (lane, slot):
-                    operands = at(barrier, lane), at(amount, lane), self._unit(lane)
-                    self.b.store(slot, 0, copies.operate(operation, *operands))
+                with self._each(barrier, amount, result=result) as given:
+                    given.append(copies.operate(operation, *given))
             case cube_nodes.Copy(kind, target, to, source, origin, nbytes, size, barrier):
-                with self.lanes.each(self.mask) as lane:
-                    ends = [at(each, lane).convert(I64) for each in (to, origin, nbytes, size)]
+                with self._each(barrier, to, origin, nbytes, size) as (unit, number, *ends):
                     ends[:2] = self.memories[target] + ends[0], self.memories[source] + ends[1]
-                    copies.start(kind, ends, at(barrier, lane), self._unit(lane))
+                    copies.start(kind, ends, number, unit)
             case cube_nodes.BoxCopy(map, address, box, barrier=signalled):
                 shape = self.kernel.maps[map]
-                with self.lanes.each(self.mask) as lane:
-                    place = [at(each, lane) for each in (address, *box)]
-                    number = None if signalled is None else at(signalled, lane)
+                with self._each(signalled or address, address, *box) as (unit, number, *place):
                     payload = shape.rows * shape.row_bytes
-                    copies.start_box(self.maps[map], payload, place, number, self._unit(lane))
+                    copies.start_box(
+                        self.maps[map], payload, place, number if signalled else None, unit
+                    )
             case cube_nodes.StoreGroup(operation, pending):
-                with self.lanes.each(self.mask) as lane:
-                    copies.store_group(operation, pending, self._unit(lane))
+                with self._each() as (unit,):
+                    copies.store_group(operation, pending, unit)
             case cube_nodes.ProxyFence():
                 pass
             case _:

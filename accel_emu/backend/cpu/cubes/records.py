@@ -33,9 +33,9 @@ def _words(names: str, **arrays: int) -> np.dtype[Any]:
 
 
 # Shared by the threads of a launch.
-CONTROL = _words("next stop")
+CONTROL = _words("next stop finished")
 HEADER = _words(
-    "outcome next stop cube end strands progressed is_restless request number unit "
+    "outcome next stop finished cube end strands progressed is_restless request number unit "
     "thread release acquire invoke host move clear free",
     facts=MOST_FACTS,
 )

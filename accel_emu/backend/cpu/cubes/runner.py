@@ -26,6 +26,7 @@ from accel_emu.ir import cube_nodes, llvm, walk
 from accel_emu.ir.cube_nodes import SHARED, CubeKernel
 
 _Call = Callable[[Workspace, int], None]
+_Control, (_NEXT, _STOP, _FINISHED) = ctypes.c_int64 * (CONTROL.itemsize // 8), range(3)
 _HEAD = struct.Struct("8q")
 _WORTH_THREADS = 80e-6  # seconds
 _CLAIMS_PER_THREAD = 16
@@ -116,23 +117,27 @@ class Runner:
         )
 
     def _run_in_threads(self, grid: Grid, words: bytes, threads: int) -> None:
-        control, errors = np.zeros((), CONTROL), []
+        control, errors = _Control(), []
         chunk = max(1, grid.cubes // (threads * _CLAIMS_PER_THREAD))
-        call = self._caller(control.ctypes.data, grid.cubes, chunk, words)
+        call = self._caller(ctypes.addressof(control), grid.cubes, chunk, words)
 
-        def task(_: int) -> None:
+        def task() -> None:
             space = self._take()
             try:
                 call(space, 0)
                 if not space.words[0] or self._see_through(grid, space, call):
                     workspace.give_back(space)
             except BaseException as error:
-                control["stop"] = 1
+                control[_STOP] = 1
                 errors.append(
                     (int(space.header["cube"]) if isinstance(error, Exception) else -1, error)
                 )
 
-        workers.run(task, threads, threads, lambda: control.fill((0, 1)))
+        def stop() -> None:
+            control[_STOP] = 1
+
+        claims = -(-grid.cubes // chunk)
+        workers.share(task, threads, lambda: control[_FINISHED] == claims, stop)
         if errors:
             raise min(errors, key=lambda each: each[0])[1]
 
@@ -156,11 +161,11 @@ class Runner:
 
     def _run_together(self, grid: Grid, words: bytes) -> None:
         """Cubes that may wait for each other take turns, as many as a GPU would hold at once."""
-        control, most = np.zeros((), CONTROL), most_resident(self.kernel)
-        call = self._caller(control.ctypes.data, grid.cubes, 1, words)
+        control, most = _Control(), most_resident(self.kernel)
+        call = self._caller(ctypes.addressof(control), grid.cubes, 1, words)
         stalled: list[Workspace] = []
-        while stalled or control["next"] < grid.cubes:
-            waiting = max(0, grid.cubes - int(control["next"]))
+        while stalled or control[_NEXT] < grid.cubes:
+            waiting = max(0, grid.cubes - control[_NEXT])
             fresh = min(max(1, len(stalled)), most - len(stalled), waiting)
             turns = [(space, -1) for space in stalled] + [(self._take(), 0) for _ in range(fresh)]
             stalled, moved = [], False

@@ -79,14 +79,13 @@ class _Scheduler:
         with b.forever() as finished:
             with b.when(cube.get() >= end.get()):
                 b.leave(finished, chunk.equals(0) | (control.stop > 0))
+                with b.when(end.get() > 0):
+                    b.atomic("add", I64, control.field("finished"), 0, 1)
                 cube.set(b.atomic("add", I64, control.field("next"), 0, chunk))
                 end.set((cube.get() + chunk).minimum(total))
                 b.leave(finished, cube.get() >= total)
-            header.cube, header.end, rest = cube.get(), end.get(), cube.get()
-            for position, count in zip(CUBE, COUNTS, strict=True):
-                extent = self.code.lanes.at(self.code.values[count.name], rest).convert(I64)
-                rest, coordinate = divmod(rest, extent)
-                self.code.values[position.name] = uniform(coordinate.convert(I32))
+            header.cube, header.end = cube.get(), end.get()
+            self._locate(cube.get())
             with b.when(is_fresh.get()):
                 self.code.copies.begin_cube()
                 if suspends:
@@ -100,6 +99,18 @@ class _Scheduler:
             self.space.charge((flow.cost(self.kernel.body) + 8) * self.kernel.planes)
             cube.set(cube.get() + 1)
             is_fresh.set(1)
+
+    def _locate(self, cube: Value) -> None:
+        b, code = self.b, self.code
+        width, height = (code.lanes.at(code.values[x.name], cube).convert(I64) for x in COUNTS[:2])
+        place = [b.variable(I64, cube), b.variable(I64), b.variable(I64)]
+        for here, above, extent in ((place[0], place[1], width), (place[1], place[2], height)):
+            with b.when(here.get() >= extent):  # a division takes as long as a short plane
+                quotient, rest = divmod(here.get(), extent)
+                above.set(quotient)
+                here.set(rest)
+        for position, coordinate in zip(CUBE, place, strict=True):
+            code.values[position.name] = uniform(coordinate.get().convert(I32))
 
     def _alive(self, plane: Value) -> Value:
         full = (1 << PLANE_DIM) - 1

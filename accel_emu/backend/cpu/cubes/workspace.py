@@ -61,7 +61,9 @@ class Workspace:
         count = sum(map(len, self._entries))
         if count >= _MOST_COPIES:
             raise CapacityError(
-                f"a cube of {self.kernel.name} has {count:,} copies in flight; wait for some"
+                f"a cube of {self.kernel.name} has {count:,} copies in flight; wait for some",
+                needed=count + 1,
+                capacity=count,
             )
         entries = np.zeros(max(count, 64), ENTRY)
         self.header["free"] = first = entries.ctypes.data

@@ -10,8 +10,8 @@ from accel_emu.tiles.dma import DmaContext
 class Context(Machine):
     """A system of virtual chips.
 
-    `backend` is "cpu", "cuda" or "auto". `check=False` turns off the tracking of undefined
-    values; the hardware's rules always hold.
+    `backend` is "cpu", "cuda" or "auto". `check=False` turns off the tracking of races and
+    undefined values; the hardware's rules always hold.
     """
 
     def __init__(

@@ -101,6 +101,14 @@ class KernelAssertionError(EmulatorError, AssertionError):
     """An `assert` in a kernel failed."""
 
 
+class RaceError(EmulatorError):
+    """What a kernel does may depend on timing. `earlier` and `later` are the two sides."""
+
+
+class BarrierError(RaceError, HardwareRuleError):
+    """A barrier is used in a way that its phases do not allow."""
+
+
 class DeadlockError(EmulatorError):
     """A kernel waits for something that can never happen. `waiters` says who waits for what."""
 

@@ -25,3 +25,12 @@ template <class T> __device__ __forceinline__ T atomic_cas(T* at, T expected, T 
   typedef typename WordOf<8 * sizeof(T)>::type Word;
   return (T)atomicCAS((Word*)at, (Word)expected, (Word)value);
 }
+
+// There is no instruction for it.
+__device__ __forceinline__ u16 atomic_swap(u16* at, u16 value) {
+  for (u16 old = 0;;) {
+    const u16 seen = atomic_cas(at, old, value);
+    if (seen == old) return old;
+    old = seen;
+  }
+}

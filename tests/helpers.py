@@ -3,6 +3,7 @@
 import inspect
 import linecache
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -52,6 +53,10 @@ def host(array):
 def assert_same_bits(actual, expected):
     assert actual.dtype == expected.dtype
     np.testing.assert_array_equal(bits(actual), bits(expected), strict=True)
+
+
+def resident_pages():
+    return int(Path("/proc/self/statm").read_text().split()[1])
 
 
 def line():

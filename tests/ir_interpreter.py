@@ -136,7 +136,7 @@ class Cube:
                         cells[at[unit]], self.get(value)[unit]
                     )
             case _:
-                assert isinstance(statement, cube.SyncCube | cube.SyncPlane), statement
+                assert isinstance(statement, cube.SyncCube | cube.SyncPlane | cube.Spin), statement
 
 
 def interpret(kernel, counts, arrays):

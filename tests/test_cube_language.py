@@ -1,8 +1,10 @@
 """Control flow, helpers and the rest of the language. Python itself is the oracle."""
 
+import collections
 import dataclasses
 import linecache
 import math
+import operator
 import sys
 import types
 from typing import NamedTuple
@@ -112,6 +114,23 @@ class Ring:
         wraps = self.slot + 1 == size
         return Ring(0 if wraps else self.slot + 1, self.phase ^ wraps)
 
+    @cube.function
+    def advance(self, size):
+        self.slot += 1
+        if self.slot == size:
+            self.slot, self.phase = 0, self.phase ^ 1
+
+
+@cube.function
+def methods_and_the_rest(n):
+    ring, total = Ring(0, 0), 0
+    for i in reversed(range(n % 5, n, 3)):
+        ring.advance(4)
+        total = operator.add(total, i) * 2 % 1000 + np.maximum(i, 20)
+    for last in range(4):
+        total += (n % 3, last) == (1, 2)
+    return total + last + 10_000 * dataclasses.replace(ring, slot=ring.slot * 2 + ring.phase).slot
+
 
 @cube.function
 def records(n):
@@ -151,6 +170,7 @@ def call(function, out):
         tuples_and_lists,
         closures,
         records,
+        methods_and_the_rest,
         steps_of_any_sign,
     ],
     ids=lambda function: function.__name__,
@@ -300,6 +320,65 @@ def test_whatever_a_kernel_read_may_change(monkeypatch):
     assert launch()[0] == 44
 
 
+class Scale:
+    def __init__(self, by):
+        self.by = by
+
+    def __mul__(self, other):
+        return self.by * other
+
+    def __bool__(self):
+        return self.by > 2
+
+
+@dataclasses.dataclass
+class Derived:
+    given: int
+
+    def __post_init__(self):
+        self.scaled = self.given * SCALE
+
+
+def test_what_python_itself_looks_at_may_change(monkeypatch):
+    ctx, out, module = ae.Context(backend="cpu", check=False), np.zeros(5), sys.modules[__name__]
+    queue, scale = collections.deque([1]), Scale(2)
+
+    @cube.kernel
+    def kernel(out, option: cube.Constexpr):
+        out[0], out[1] = len(queue), scale * (cube.UNIT_POS + 3)
+        out[2], out[3], out[4] = 1 if scale else 0, Derived(out[0]).scaled, option.scaled
+
+    def launch(scaled=0):
+        vars(option := Derived(0))["scaled"] = scaled
+        kernel.launch(ctx, 1, 1, out, option)
+        return out.tolist()
+
+    assert launch() == [1, 6, 0, 2, 0]
+    assert launch(9)[4] == 9
+    queue.append(5)
+    assert launch()[0] == 2
+    scale.by = 4
+    assert launch()[1:3] == [12, 1]
+    monkeypatch.setattr(module, "SCALE", 10)
+    assert launch()[3] == 20
+
+
+def test_dtypes_as_annotations(ctx):
+    @cube.kernel
+    def kernel(halves, out, word: "ae.u32", times):
+        total: ae.f32 = 0
+        for n, value in enumerate(halves):
+            total += value * (n >= 0)
+        out[0], out[1] = total, word - 1 >> 28
+        out[2] = ae.u8(200) // times  # here
+
+    out = np.zeros(3)
+    kernel.launch(ctx, 1, 1, np.ones(5000, ae.f16), out, 0, 7)
+    assert out.tolist() == [5000, 15, 28]
+    with fails_here(ae.ArgumentError, "the scalar 256 does not fit u8"):
+        kernel.launch(ctx, 1, 1, np.ones(1, ae.f16), out, 0, 256)
+
+
 CELL = """
 import accel_emu as ae
 from accel_emu import cube
@@ -384,7 +463,7 @@ def bad(case: cube.Constexpr[str], x, y):
     elif case == "has another name too":
         mine = []
         appends(mine)
-    elif case == "lives outside the kernel":
+    elif case == "lives outside this function":
         TABLE[0] = 5  # here
     elif case == "neither true nor false":
         if x.with_vector_size(4)[0] > 0:  # here
@@ -406,6 +485,20 @@ def bad(case: cube.Constexpr[str], x, y):
         stage = cube.Shared.new_slice(ae.f32, 4)
         if i:
             stage.free()  # here
+    elif case == "`is` cannot compare":
+        x[0] = (i == 1) is True  # here
+    elif case == "is no Python number":
+        x[0] = isinstance(i, int)  # here
+    elif case == "would change its object once":
+        np.zeros(2).fill(1)  # here
+    elif case == "shape is a method":
+        x[0] = x.shape[0]  # here
+    elif case == "list has another name":
+        one = other = [0]  # noqa: F841
+        one += [1]  # here
+    elif case == "`outer` lives outside":
+        outer = []
+        (lambda: outer.append(1))()  # here
     elif case == "holds f32, not i32":
         x.downcast(ae.i32)  # here
 

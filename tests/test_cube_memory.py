@@ -245,6 +245,21 @@ def test_lists_broadcasts_and_other_libraries(ctx):
     assert tensor.tolist() == out.tolist()
 
 
+def test_strided_arguments_that_alias(ctx):
+    @cube.kernel
+    def kernel(one, other):
+        one[0] = 1
+        other[1] = other[0] + 1
+
+    x = np.zeros((4, 2), "f4")
+    kernel.launch(ctx, 1, 1, x[:, 0], x[:, 0])
+    assert x[:, 0].tolist() == [1, 2, 0, 0]
+    kernel.launch(ctx, 1, 1, x[2:, 0], x[:, 1])
+    assert x.tolist() == [[1, 0], [2, 1], [1, 0], [0, 0]]
+    with refused(ae.ArgumentError, "`one` shares memory with `other`"):
+        kernel.launch(ctx, 1, 1, x[:, 0], x)
+
+
 class Separate(Twin):
     """A device that cannot reach the host's arrays."""
 

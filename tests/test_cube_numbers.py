@@ -51,8 +51,9 @@ def array(numbers, dtype):
 
 def assert_same_numbers(actual, expected):
     """The same bits, but for those of a NaN."""
-    is_nan = np.isnan(expected.astype("f8"))
-    np.testing.assert_array_equal(np.isnan(actual.astype("f8")), is_nan)
+    with np.errstate(invalid="ignore"):
+        is_nan = np.isnan(expected)
+        np.testing.assert_array_equal(np.isnan(actual), is_nan)
     assert_same_bits(actual[~is_nan], expected[~is_nan])
 
 
@@ -286,12 +287,12 @@ def test_literals_and_scalars_take_the_other_operands_type(ctx):
         out[10] = total
         out[11] = cube.fma(ae.f32(1 + 2**-12), ae.f32(1 + 2**-12), -1)
 
-    out, f4 = np.zeros(12), np.float32
+    out = np.zeros(12)
     inputs = np.array([3.0]), np.array([1024], ae.f16), np.array([250], ae.u8)
     kernel.launch(ctx, 1, 1, *inputs, out, 0.1, 10, 2**31 + 5, 200)
     total = list(itertools.accumulate([3 * 0.1] * 10, operator.add))[-1]
     assert out.tolist() == [
-        3 * 0.1, 3 * 0.2, 1024, 4, f4(10) * f4(0.1), f4(10) / f4(7), 7 * (2**31 + 5) % 2**32,
+        3 * 0.1, 3 * 0.2, 1024, 4, 10 * 0.1, 10 / 7, 7 * (2**31 + 5) % 2**32,
         -(2**31 + 5), 144, 1, total, 2**-11 + 2**-24,
     ]  # fmt: skip
 

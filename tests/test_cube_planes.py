@@ -158,6 +158,10 @@ def misuse(case: cube.Constexpr[str], x):
         cmma.Matrix(B, 16, 16, 16, ROWS, dtype=ae.f32)  # here
     elif case == "takes A, B and two accumulators":
         cmma.execute(a, a, a, a)  # here
+    elif case == "must call memcpy_async_cooperative":
+        barrier = cube.Barrier.local()
+        if cube.UNIT_POS == 0:
+            barrier.memcpy_async_cooperative(x, cube.Shared.new_slice(ae.f16, 256))  # here
     elif case == "lane 3 is not active" and cube.UNIT_POS > 3:
         x[cube.UNIT_POS] = cube.plane_broadcast(x[cube.UNIT_POS], 3)  # here
 
@@ -167,6 +171,7 @@ def misuse(case: cube.Constexpr[str], x):
     [
         "only 31 units are here", "index .* is outside `x`", "tensor cores take one of", "not f32",
         "takes A, B and two accumulators", "lane 3 is not active",
+        "must call memcpy_async_cooperative",
     ],
 )  # fmt: skip
 def test_misuse(ctx, case):

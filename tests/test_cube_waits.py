@@ -4,7 +4,6 @@ import linecache
 import signal
 import sys
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ import pytest
 import accel_emu as ae
 from accel_emu import cube
 
-from helpers import fails_here
+from helpers import fails_here, resident_pages
 
 
 @pytest.fixture
@@ -253,10 +252,6 @@ def test_ctrl_c_stops_an_endless_loop(unchecked, kind):
     timer.join()
     endless.launch(unchecked, 2, 64, "ends", x)
     assert x[1:].all()
-
-
-def resident_pages():
-    return int(Path("/proc/self/statm").read_text().split()[1])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")

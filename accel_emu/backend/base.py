@@ -1,5 +1,6 @@
 """What a back end must do."""
 
+import ctypes
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -185,6 +186,14 @@ class Backend(ABC):
 
     @abstractmethod
     def cube_command(self, kernel: CubeKernel) -> CubeCommand: ...
+
+    def checked_command(self, checked: Any) -> Callable[..., None]:
+        """Runs a `check.instrument.Checked`. Only a back end that runs host arrays can."""
+        raise NotImplementedError
+
+    def read(self, address: int, into: Array) -> None:
+        """Copies bytes to the host, once queued work is done."""
+        ctypes.memmove(into.ctypes.data, address, into.nbytes)
 
     @abstractmethod
     def gemm(self, shape: Gemm, out: Buffer, left: Buffer, right: Buffer) -> None: ...

@@ -18,7 +18,9 @@ def fingerprint() -> str:
     """Changes with the code that compiles kernels, for keys that do not hold its output."""
     package = Path(__file__).parents[1]
     paths = [
-        path for layer in ("layout", "ir", "backend") for path in (package / layer).rglob("*.py")
+        path
+        for layer in ("layout", "ir", "check", "backend")
+        for path in (package / layer).rglob("*.py")
     ]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()
 

@@ -7,6 +7,7 @@ import typer
 import accel_emu as ae
 from accel_emu.backend import cache
 from accel_emu.backend.cpu import workers
+from accel_emu.cli import check
 from accel_emu.cli.matmul import matmul
 
 app = typer.Typer(
@@ -16,6 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(matmul)
+app.command(context_settings=check.SETTINGS)(check.check)
 
 
 @app.command()

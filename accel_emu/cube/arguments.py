@@ -1,28 +1,24 @@
-"""Puts a launch's tensors, arrays and maps where its back end can reach them, and back."""
+"""A launch's tensors, arrays and maps, and the words that describe them."""
 
-import ctypes
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Hashable
 from typing import Any
 
-import numpy as np
-
-from accel_emu.backend.base import Backend, MapArgument
+from accel_emu.backend.base import MapArgument
 from accel_emu.backend.cubes import DriverMap
 from accel_emu.cube import signatures, types
 from accel_emu.cube.signatures import NARROW, PLACE, Mapped, Memory
 from accel_emu.cube.tracer import Origin
-from accel_emu.errors import ArgumentError, HardwareRuleError, ReadOnlyError, Site
+from accel_emu.errors import ArgumentError, ReadOnlyError
 from accel_emu.layout import dtypes
-from accel_emu.machine import holes
 from accel_emu.machine.machine import Machine
 from accel_emu.machine.shape import HBM
 from accel_emu.machine.tensor import OnDevice
 from accel_emu.tiles import operands
-from accel_emu.tiles.strided import Stored, Strided, dense_layout
+from accel_emu.tiles.strided import Stored, Strided
 from accel_emu.tiles.tensor_map import TensorMap
 
-_ALIGNMENT = 32  # the most that any access needs of global memory
+ALIGNMENT = 32  # the most that any access needs of global memory
 
 
 class Argument:
@@ -63,6 +59,19 @@ class Argument:
     def is_written(self) -> bool:
         return "write" in self.origin.uses
 
+    @property
+    def identity(self) -> Hashable:
+        """Of an array: the same for two views of the same elements."""
+        return operands.address_of(self.array), self.array.dtype, self.shape, self.array.strides
+
+    @property
+    def can_lie_in_place(self) -> bool:
+        array, size = self.array, self.dtype.itemsize
+        steps = (stride for n, stride in zip(array.shape, array.strides, strict=True) if n > 1)
+        is_plain = array.dtype == self.dtype and getattr(array.flags, "aligned", True)
+        is_strided = "strides" in self.origin.uses and all(x >= 0 and x % size == 0 for x in steps)
+        return bool(is_plain and (array.flags.c_contiguous or is_strided))
+
     def check(self) -> None:
         uses, memory = self.origin.uses, self.memory
         if self.is_written and memory:
@@ -84,6 +93,11 @@ class Argument:
         start = (address & 15) * (1 + self.is_packed) // size + skipped
         return PLACE.pack(address & -16, start) + signatures.layout_words(self.shape, steps)
 
+    def span(self, address: int, skipped: int) -> tuple[int, int]:
+        """The addresses at which its bytes start and stop."""
+        assert self.memory
+        return address, address + -(-(skipped + self.memory.footprint.stop) // (1 + self.is_packed))
+
     def for_tma(self, store: bool, address: int) -> MapArgument:
         assert self.map and self.memory
         described, size = self.map._descriptor, self.dtype.itemsize
@@ -96,7 +110,7 @@ class Argument:
                     if axis + 2 < len(strides)
                     else self.shape[-1] * size
                 )
-                strides[axis] = inner + -inner % _ALIGNMENT
+                strides[axis] = inner + -inner % ALIGNMENT
         driver = DriverMap(
             "tf32" if options.tf32 else dtypes.NAMES[self.dtype], described.shape, strides,
             options.elem_stride, options.interleave, walk.swizzle.span * bool(walk.swizzle.bits),
@@ -104,184 +118,3 @@ class Argument:
             [x for _, x in described.corners], walk.row_bytes // size, walk.rows,
         )  # fmt: skip
         return MapArgument((self.map._store(None) if store else self.map._load)[0], driver, address)
-
-
-def _bytes_at(memory: Strided, start: int, stop: int) -> Any:
-    """Some of the memory around an array, as an array of its library."""
-    if isinstance(memory.owner, np.ndarray):
-        return np.asarray((ctypes.c_uint8 * (stop - start)).from_address(start))
-    return type(memory.owner)(
-        (stop - start,), np.uint8, memory.owner.data + (start - memory.pointer)
-    )
-
-
-class Placement:
-    """Gives each argument an address. `finish` brings back what had to be copied."""
-
-    def __init__(self, backend: Backend, arguments: Sequence[Argument]) -> None:
-        self._backend, self._arguments = backend, arguments
-        self._undo: list[Callable[[], None]] = []
-        self._addresses: dict[Argument, int] = {}
-        for each in arguments:
-            each.check()
-        self.chips = self._common_chips()
-        copies: dict[int, Any] = {}
-        for each in arguments:
-            each.memory = each.memory or self._as_memory(each, copies)
-        # Making one writable may move another that shares its bytes, so those come first.
-        for each in sorted(arguments, key=lambda each: not each.is_written):
-            assert each.memory
-            self._addresses[each] = each.memory.address(each.is_written)
-        foreign = [
-            x
-            for x in arguments
-            if x.memory and not x.memory.ref and not backend.holds(x.memory.owner)
-        ]
-        for group in _overlapping(foreign):
-            self._bring_in(group)
-
-    def _common_chips(self) -> list[tuple[int | None, dict[Argument, int]]]:
-        """Each chip, and its place among the parts of each device tensor."""
-        places: dict[Argument, dict[int, int]] = {}
-        for each in self._arguments:
-            if isinstance(memory := each.memory, Stored) and memory.ref:
-                places[each] = {
-                    memory.ref.corner[0] + n: n for n in np.flatnonzero(memory.live).tolist()
-                }
-        if not places:
-            return [(None, {})]
-        first, chips = next(iter(places.items()))
-        for each, theirs in places.items():
-            if list(theirs) != list(chips):
-                raise HardwareRuleError(
-                    f"a chip runs the kernel on its own memory, but {first.name} is on chips "
-                    f"{list(chips)} and {each.name} on {list(theirs)}; a bare number, as in "
-                    f'chip="{max(len(chips), len(theirs))}", puts a copy on each'
-                )
-        return [(chip, {each: theirs[chip] for each, theirs in places.items()}) for chip in chips]
-
-    def _as_memory(self, argument: Argument, copies: dict[int, Any]) -> Strided:
-        """A kernel that asks for no strides gets a dense copy of an array that has gaps."""
-        array, dtype = argument.array, argument.dtype
-        size = dtype.itemsize
-        is_usable = array.dtype == dtype and getattr(array.flags, "aligned", True)
-        is_usable &= all(
-            n < 2 or (x >= 0 and x % size == 0)
-            for n, x in zip(array.shape, array.strides, strict=True)
-        )
-        if not is_usable or not (array.flags.c_contiguous or "strides" in argument.origin.uses):
-            if id(array) not in copies:
-                copies[id(array)] = array.astype(dtype, order="C")
-            original, array = array, copies[id(array)]
-            if argument.is_written:
-                self._undo.append(lambda: original.__setitem__(..., array))
-        strides = dense_layout(array.shape, size)[0] if array.flags.c_contiguous else array.strides
-        return Strided(
-            self._backend, dtype, array.shape, strides, operands.address_of(array), array
-        )
-
-    def _bring_in(self, group: list[Argument]) -> None:
-        """Arrays that overlap are copied as one, so that they still do."""
-        backend, memories = self._backend, [each.memory for each in group if each.memory]
-        start, stop = memories[0].pointer, max(x.pointer + x.footprint.stop for x in memories)
-        anchor = next((each.memory.pointer for each in group if each.map and each.memory), 0)
-        skew = (start - anchor) % _ALIGNMENT
-        buffer = backend.allocate(skew + stop - start + 2 * _ALIGNMENT)
-        skew += -buffer.pointer % _ALIGNMENT
-        theirs = _bytes_at(memories[0], start, stop)
-        ours = backend.expose(buffer, dtypes.u8, (buffer.nbytes,))[skew : skew + stop - start]
-        _copy(ours, theirs)
-        for each, memory in zip(group, memories, strict=True):
-            at = memory.pointer - start
-            self._addresses[each] = buffer.pointer + skew + at
-            part = slice(at, at + memory.footprint.stop * each.is_written)
-            self._undo.append(lambda part=part: _copy(theirs[part], ours[part]))  # type: ignore[misc]
-
-    def on_chip(self, places: dict[Argument, int]) -> Iterator[dict[Argument, tuple[int, int]]]:
-        """Yields, once, each argument's address and the elements to skip there."""
-        found, moved = {}, {}
-        for each, address in self._addresses.items():
-            memory, skipped = each.memory, 0
-            if isinstance(memory, Stored) and memory.ref:
-                storage = memory.ref.storage
-                offset = address - storage.buffer.pointer + places[each] * memory.pitch
-                offset, skipped = divmod(offset, 2) if each.is_packed else (offset, 0)
-                address, within = storage.buffer.pointer + offset, offset % memory.pitch
-                # On the hardware each chip's part is aligned, but here they follow each other.
-                if (
-                    not each.is_packed
-                    and (offset - within) % _ALIGNMENT
-                    and self._needs_alignment(storage)
-                ):
-                    if storage not in moved:
-                        shard = Strided(
-                            self._backend,
-                            dtypes.u8,
-                            (memory.pitch,),
-                            (1,),
-                            address - within,
-                            storage.buffer,
-                        )
-                        moved[storage] = shard, operands.dense_copy(shard)
-                    address = moved[storage][1].pointer + within
-            found[each] = address, skipped
-        yield found
-        for shard, copy in moved.values():
-            operands.copy(shard, copy)
-
-    def _needs_alignment(self, storage: Any) -> bool:
-        sharing = (
-            x
-            for x in self._arguments
-            if x.memory and x.memory.ref and x.memory.ref.storage is storage
-        )
-        return any("aligned" in each.origin.uses for each in sharing)
-
-    def finish(self) -> None:
-        for undo in reversed(self._undo):
-            undo()
-
-    def settle(self, machine: Machine, failed_at: Site | None) -> None:
-        """What a launch writes is defined, unless it failed."""
-        for each in self._arguments:
-            if (
-                each.is_written
-                and each.memory
-                and (ref := each.memory.ref)
-                and machine.check
-                and not ref.storage.exported
-            ):
-                cause = failed_at and holes.Origin(
-                    f"the launch that failed at {failed_at}", failed_at
-                )
-                live = tuple(ref.shape.live)
-                spoiled = holes.holes_in(live, cause) if cause else ()
-                ref.storage.holes = holes.write(
-                    ref.storage.holes, ref.storage.shape.size, live, spoiled, ref.start
-                )
-
-
-def _copy(target: Any, source: Any) -> None:
-    if not target.size:
-        return
-    if isinstance(target, np.ndarray):
-        target[...] = source if isinstance(source, np.ndarray) else source.get()
-    elif isinstance(source, np.ndarray):
-        target.set(source)
-    else:
-        target[...] = source
-
-
-def _overlapping(arguments: Sequence[Argument]) -> Iterator[list[Argument]]:
-    group: list[Argument] = []
-    stop = 0
-    for start, size, _, each in sorted(
-        (x.memory.pointer, x.memory.footprint.stop, id(x), x) for x in arguments if x.memory
-    ):
-        if group and start >= stop:
-            yield group
-            group = []
-        group.append(each)
-        stop = max(stop, start + size)
-    if group:
-        yield group

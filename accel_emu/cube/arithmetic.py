@@ -26,7 +26,7 @@ from accel_emu.errors import ArgumentError, DivisionByZeroError, KernelError, Ou
 from accel_emu.ir import maths
 from accel_emu.ir.builder import Value
 from accel_emu.ir.nodes import Type
-from accel_emu.layout.dtypes import DType, f32, i32, u64
+from accel_emu.layout.dtypes import DType, f32, f64, i32, u64
 
 __all__ = ["cast", "coerce", "common_type", "reinterpret"]  # `values` reaches these through here
 
@@ -49,7 +49,7 @@ def _binary(name: str, left: Any, right: Any) -> Scalar:
         return _shift(name, x, y)
     dtype, is_weak = common_type([x, y])
     if name == "fdiv" and not is_float(dtype):
-        dtype = f32
+        dtype = f64 if is_weak else f32
     elif dtype == boolean and name not in (*_BITWISE, "min", "max"):
         dtype = i32
     exponent = y.constant() if name == "pow" else None
@@ -251,9 +251,14 @@ def unite(values: Sequence[Any]) -> tuple[list[Scalar], DType, tuple[int, int]]:
 
 def _select(condition: Any, chosen: Any, otherwise: Any) -> Scalar:
     (x, y), dtype, bounds = unite([chosen, otherwise])
+    is_weak = any(isinstance(v, Scalar) for v in (chosen, otherwise)) and common_type(
+        [chosen, otherwise]
+    ) == (f64, True)
+    if is_weak:  # a Python scalar keeps its precision until it meets a type
+        x, y, dtype = coerce(chosen, f64), coerce(otherwise, f64), f64
     if (test := truth(condition)).constant() is not None:
         return x if test.constant() else y
-    return Scalar(test.value.select(x.value, y.value), dtype, bounds)
+    return Scalar(test.value.select(x.value, y.value), dtype, bounds, is_weak)
 
 
 def select(condition: Any, chosen: Any, otherwise: Any) -> Any:

@@ -29,12 +29,16 @@ class Atomic(Traced):
     ) -> Value:
         operands = self.place.memory, at.value.operand, tuple(each.operand for each in values)
         return self.builder.define(
-            type, lambda result: cube_nodes.Update(result, operation, *operands, is_visible)
+            type,
+            lambda result: cube_nodes.Update(
+                result, operation, *operands, is_visible, subject=self.place.origins
+            ),
         )
 
     def _each(self, function: Callable[..., Scalar], *values: Any) -> Any:
         place = self.place
-        place.note("write" if values else "read")
+        for use in ("atomic", "read", *["write"] * bool(values)):
+            place.note(use)
         if any(isinstance(each, Vector) and len(each) not in (1, place.lanes) for each in values):
             raise KernelError(f"the value does not fit one element of {place}")
         places = Vector(place.start + n for n in range(place.lanes)) if place.lanes else place.start
@@ -44,8 +48,6 @@ class Atomic(Traced):
 
     def _on_bits(self, operation: str, *values: Any) -> Any:
         dtype, word = self.place.dtype, Type("u", types.width(self.place.dtype))
-        if word.bits == 16 and operation == "swap":
-            return self._by_retrying(lambda _, new: new, *values)
         return self._each(
             lambda at, *xs: from_bits(self._update(operation, at, word, *map(bits_of, xs)), dtype),
             *values,

@@ -3,14 +3,21 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from accel_emu.cube import maps, maths, positions
+from accel_emu.cube import maps, maths, planes, positions
 from accel_emu.cube.arithmetic import check_index, select
 from accel_emu.cube.casts import as_scalar, truth
 from accel_emu.cube.slices import Slice, check_alike
 from accel_emu.cube.tracer import Origin, current
 from accel_emu.cube.values import Scalar, Traced, known_integer
-from accel_emu.errors import HardwareRuleError, KernelError, OutOfBoundsError
+from accel_emu.errors import (
+    BarrierError,
+    EmulatorError,
+    HardwareRuleError,
+    KernelError,
+    OutOfBoundsError,
+)
 from accel_emu.ir import cube_nodes
+from accel_emu.ir.cube_nodes import PLANE_DIM
 from accel_emu.ir.nodes import I32, Operand
 from accel_emu.layout.dtypes import i32, i64
 
@@ -108,23 +115,29 @@ class Barrier(Traced):
         )
         return Scalar(result, i32)
 
-    def _refuse_where(self, is_bad: Any, text: str, *facts: Any) -> None:
+    def _refuse_where(
+        self, is_bad: Any, text: str, *facts: Any, kind: type[EmulatorError] = HardwareRuleError
+    ) -> None:
         """In the text, `{0}` is this barrier's name and the facts follow."""
         names = self.builder.cube.barriers
         self.builder.refuse_where(
             is_bad,
-            lambda n, *rest: HardwareRuleError(text.format(names[n], *rest)),
+            lambda n, *rest: kind(text.format(names[n], *rest)),
             self.number,
             *facts,
         )
 
-    def ready(self) -> Operand:
-        """Its number, once it is seen to be initialised."""
+    def _count(self) -> Scalar:
         self._refuse_where(
-            self._operate("count") == 0,
+            (count := self._operate("count")) == 0,
             "{0} is used, but nothing has initialised it; have one unit call init_manual, and "
             "then sync the cube",
         )
+        return count
+
+    def ready(self) -> Operand:
+        """Its number, once it is seen to be initialised."""
+        self._count()
         return _word(self.number)
 
     def init_manual(self, arrival_count: Any) -> None:
@@ -132,17 +145,17 @@ class Barrier(Traced):
         self._operate("init", _in_range(arrival_count, 1, "the arrival count"))
 
     def _arrive(self, count: Any) -> BarrierToken:
-        parity = self._operate("arrive", count)
+        expected, parity = self._count(), self._operate("arrive", count)
         self._refuse_where(
             parity < 0,
             "{0} gets more arrivals than its phase has pending; its count is {1}, and a wait "
             "must see each phase end before the next one's arrivals",
-            self._operate("count"),
+            expected,
+            kind=BarrierError,
         )
         return BarrierToken(self.number, parity)
 
     def arrive(self) -> BarrierToken:
-        self.ready()
         return self._arrive(1)
 
     def expect_tx(self, transaction_count: Any) -> None:
@@ -191,6 +204,15 @@ class Barrier(Traced):
     def memcpy_async_cooperative(self, source: Slice, destination: Slice) -> None:
         """All of the cube's units call it with the same slices, and each copies a part."""
         _check_copy(source, destination, "memcpy_async_cooperative", source.cells)
+        here, plane = planes.vote(), positions.unit(self.builder) // PLANE_DIM
+        self.builder.refuse_where(
+            maths.count_ones(here)
+            < maths.min(self.builder.cube.units - plane * PLANE_DIM, PLANE_DIM),
+            lambda: HardwareRuleError(
+                "all of the cube's units must call memcpy_async_cooperative; one unit "
+                "calls memcpy_async"
+            ),
+        )
         b, group = self.builder, 16 // source.dtype.itemsize * (1 + source.is_packed)
         share = -(-as_scalar(source.cells).cast(i64) // (group * b.cube.units)) * group
         first, end = (maths.min((positions.unit(b) + n) * share, source.cells) for n in (0, 1))
@@ -277,6 +299,7 @@ def _check_copy(source: Any, target: Any, name: str, cells: Any, aligned: int = 
         )
     source.note("read")
     target.note("write")
+    target.note("copy")
     current().refuse_where(
         as_scalar(cells) > target.cells,
         lambda n, room: OutOfBoundsError(
@@ -301,7 +324,17 @@ def _copy(
         _bytes(source, each).value.operand for each in (target.start, source.start, cells, written)
     )
     current().emit(
-        cube_nodes.Copy(kind, target.memory, to, source.memory, origin, nbytes, size, barrier)
+        cube_nodes.Copy(
+            kind,
+            target.memory,
+            to,
+            source.memory,
+            origin,
+            nbytes,
+            size,
+            barrier,
+            subject=source.origins | target.origins,
+        )
     )
 
 

@@ -11,7 +11,7 @@ from accel_emu.cube import types
 from accel_emu.cube.tracer import current
 from accel_emu.cube.types import boolean, ir_type, is_float
 from accel_emu.cube.values import Scalar, Vector, elementwise, is_number
-from accel_emu.errors import KernelError
+from accel_emu.errors import ArgumentError, KernelError
 from accel_emu.ir import floats, maths
 from accel_emu.ir.builder import Value
 from accel_emu.ir.nodes import F32, F64, U8, Type
@@ -54,7 +54,8 @@ def common_type(values: Sequence[Any], widens: bool = False) -> tuple[DType, boo
     if not weak or is_float(dtype):
         return dtype, False
     if any(each.is_float for each in weak):
-        is_double = any(x.dtype == f64 and x.constant() is None for x in weak)
+        # Python scalars among themselves are worked on as Python would.
+        is_double = all(x.dtype != f32 for x in weak)
         return (f64 if is_weak and is_double else f32), is_weak
     # A small scalar argument takes any integer type. A large one keeps its value.
     kept = [x for x in weak if (widens if x.constant() is not None else x.dtype != i32)]
@@ -80,6 +81,19 @@ def coerce(value: Any, dtype: DType) -> Scalar:
         raise KernelError(
             f"{scalar.low} does not fit {types.name(dtype)}; cast the other operand to a type "
             f"that holds it, as in ae.{types.name(wider)}(x)"
+        )
+    if (
+        scalar.is_weak
+        and not is_literal
+        and not (scalar.is_float or is_float(dtype) or dtype == boolean)
+    ):
+        least, most = types.limits(dtype)
+        current().refuse_where(
+            (scalar < least) | (scalar > most),
+            lambda n: ArgumentError(
+                f"the scalar {n} does not fit {types.name(dtype)}; cast it, or the other operand"
+            ),
+            scalar,
         )
     return convert(scalar, dtype)
 

@@ -1,26 +1,21 @@
 """Evaluates a kernel's expressions. What is known now is worked out now, by Python itself."""
 
 import ast
-import builtins
-import copy
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType, MethodType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from accel_emu.cube import arithmetic, natives, printing
+from accel_emu.cube import natives, printing
 from accel_emu.cube.casts import truth
-from accel_emu.cube.guards import MISSING, Guards, cell_value
-from accel_emu.cube.joins import Join, Mismatch, Names, combine, is_run_time, known, parts, rebuilt
+from accel_emu.cube.guards import MISSING
+from accel_emu.cube.joins import Join, Mismatch, Names, is_run_time, known
 from accel_emu.cube.loops import bounded
 from accel_emu.cube.positions import Builtin
-from accel_emu.cube.slices import Slice
+from accel_emu.cube.scopes import Scope, chosen_from
 from accel_emu.cube.source import Definition, Function
-from accel_emu.cube.tracer import Tracer
-from accel_emu.cube.values import Arithmetic, Scalar, Traced, Vector
-from accel_emu.errors import KernelError, Site
+from accel_emu.cube.values import Arithmetic, Scalar, Vector
+from accel_emu.errors import KernelError
 from accel_emu.ir import walk
 
 OPERATORS: dict[type, Callable[..., Any]] = {
@@ -58,14 +53,6 @@ class Closure(NamedTuple):
     defaults: tuple[Any, ...]
 
 
-class Place(NamedTuple):
-    """The target of an assignment, whose parts have been evaluated once."""
-
-    get: Callable[[], Any]
-    set: Callable[[Any], None]
-    lanes: Callable[[], Slice] | None = None  # of a vector in memory
-
-
 def as_condition(value: Any) -> bool | Scalar:
     if not isinstance(value, Arithmetic):
         return bool(value)
@@ -73,41 +60,25 @@ def as_condition(value: Any) -> bool | Scalar:
     return test if test.constant() is None else bool(test.constant())
 
 
-def _occurrences(value: Any, among: Any) -> int:
-    return (among is value) + sum(
-        _occurrences(value, each) for each in (parts(among) or {}).values()
-    )
-
-
-class Expressions:
-    """One call of one function. `statements.Frame` adds its statements."""
-
-    b: Tracer
-    guards: Guards
-    function: Function
-    names: Names
-    enclosing: "Expressions | None"  # in which a closure was made
-    caller: "Expressions | None"
-
-    def inline(self, callee: Function | Closure, arguments: list[Any], options: Names) -> Any:
+class Expressions(Scope):
+    def inline(
+        self, callee: Function | Closure, arguments: list[Any], options: Names, lends: bool = False
+    ) -> tuple[Any, Any]:
+        """Gives the result and, if it `lends` its first argument, what has become of that."""
         raise NotImplementedError
 
-    def locate(self, node: ast.expr | ast.stmt) -> None:
-        self.b.site = Site(self.function.source.file, node.lineno)
-
-    def refuse(self, node: ast.expr | ast.stmt) -> NoReturn:
-        self.locate(node)
-        raise KernelError(f"Python's {type(node).__name__} cannot be compiled here")
-
     def evaluate(self, node: ast.expr) -> Any:
-        value = getattr(self, f"_{type(node).__name__}", self.refuse)(node)
+        return self._resolved(getattr(self, f"_{type(node).__name__}", self.refuse)(node))
+
+    @staticmethod
+    def _resolved(value: Any) -> Any:
         return value.resolve() if type(value) is Builtin else value
 
     def _all(self, items: Sequence[ast.expr]) -> list[Any]:
         found: list[Any] = []
         for each in items:
             found += (
-                bounded(self.evaluate(each.value))
+                self.items(self.evaluate(each.value))
                 if isinstance(each, ast.Starred)
                 else [self.evaluate(each)]
             )
@@ -116,56 +87,10 @@ class Expressions:
     def _Constant(self, node: ast.Constant) -> Any:
         return node.value
 
-    def _Name(self, node: ast.Name) -> Any:
-        name, python = node.id, self.function.python
-        if name in self.names:
-            return known(f"`{name}`", self.names[name])
-        if self.enclosing:
-            return self.enclosing._Name(node)
-        code = python.__code__
-        if name in code.co_freevars:
-            value = self.guards.read(
-                cell_value, (python.__closure__ or ())[code.co_freevars.index(name)]
-            )
-        elif name in code.co_varnames or name in code.co_cellvars:
-            value = MISSING
-        elif (value := self.guards.read(python.__globals__.get, name, MISSING)) is MISSING:
-            value = getattr(builtins, name, MISSING)
-        if value is MISSING:
-            raise KernelError(f"`{name}` is not defined here")
-        return value
-
-    def attribute(self, owner: Any, name: str) -> Any:
-        if (
-            natives.is_ours(owner)
-            or isinstance(owner, np.dtype | int | float | str | tuple | list | dict)
-            or is_run_time(owner)
-        ):
-            return getattr(owner, name)
-        return self.guards.read(getattr, owner, name)
-
     def _Attribute(self, node: ast.Attribute) -> Any:
         owner = self.evaluate(node.value)
         self.locate(node)
         return self.attribute(owner, node.attr)
-
-    def item(self, owner: Any, key: Any) -> Any:
-        if isinstance(owner, Traced):
-            return owner[key]  # type: ignore[index]
-        if isinstance(key, Scalar) and isinstance(owner, tuple | list) and owner:
-            try:
-                return arithmetic.pick(owner, key, "a tuple", _choose)
-            except Mismatch as mismatch:
-                raise KernelError(
-                    f"the item {mismatch}; unroll the loop with cube.unroll"
-                ) from None
-        if is_run_time(key):
-            raise KernelError(
-                f"this {type(owner).__name__} cannot be indexed at run time; pass it as an argument"
-            )
-        if isinstance(owner, tuple | list | dict | str | range | np.ndarray):
-            return owner[key]
-        return self.guards.read(operator.getitem, owner, key)
 
     def _Subscript(self, node: ast.Subscript) -> Any:
         owner, key = self.evaluate(node.value), self.evaluate(node.slice)
@@ -192,23 +117,49 @@ class Expressions:
     def _BinOp(self, node: ast.BinOp) -> Any:
         left, right = self.evaluate(node.left), self.evaluate(node.right)
         self.locate(node)
-        return OPERATORS[type(node.op)](left, right)
+        return self.operate(node.op, left, right)
+
+    def operate(self, symbol: ast.AST, *operands: Any) -> Any:
+        self.guards.watch(operands)
+        if (
+            isinstance(symbol, ast.Is | ast.IsNot)
+            and any(isinstance(x, Arithmetic) for x in operands)
+            and not any(x is None for x in operands)
+        ):
+            raise KernelError("`is` cannot compare a value that is known only at run time; use ==")
+        is_pair = all(isinstance(x, tuple) for x in operands) and is_run_time(operands)
+        if is_pair and isinstance(symbol, ast.Eq | ast.NotEq):
+            items = [self.operate(ast.Eq(), x, y) for x, y in zip(*operands, strict=True)]
+            is_equal = as_condition(natives.call(all, [items], {}, self.guards))
+            return is_equal if isinstance(symbol, ast.Eq) else _negated(is_equal)
+        return OPERATORS[type(symbol)](*operands)
+
+    def condition(self, value: Any) -> bool | Scalar:
+        self.guards.watch(value)
+        return as_condition(value)
+
+    def items(self, value: Any) -> tuple[Any, ...]:
+        self.guards.watch(value)
+        return bounded(value)
 
     def _UnaryOp(self, node: ast.UnaryOp) -> Any:
         value = self.evaluate(node.operand)
         return (
-            _negated(as_condition(value))
+            _negated(self.condition(value))
             if isinstance(node.op, ast.Not)
-            else OPERATORS[type(node.op)](value)
+            else self.operate(node.op, value)
         )
 
     def choose(self, test: Any, chosen: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
         """Only the chosen expression runs."""
-        b, condition = self.b, as_condition(test)
+        b, condition = self.b, self.condition(test)
         if isinstance(condition, bool):
             return chosen() if condition else otherwise()
         join, before, start = Join(b, self.names), self.names, len(b.statements)
-        for arm, branch in ((chosen, b.when(condition.value)), (otherwise, b.otherwise())):
+        for arm, branch in (
+            (chosen, b.when(condition.value, is_users=True)),
+            (otherwise, b.otherwise()),
+        ):
             self.names = dict(before)
             with branch:
                 value = arm()
@@ -221,7 +172,7 @@ class Expressions:
             # Neither can fail, so both are worked out and no branch is needed.
             b.statements[start:], self.names = work, before
             try:
-                return _choose(condition, *results)
+                return chosen_from(condition, *results)
             except Mismatch as mismatch:
                 raise KernelError(f"{_RESULT} {mismatch}") from None
         self.names = join.close() or {}
@@ -245,8 +196,9 @@ class Expressions:
         left = self.evaluate(node.left) if left is MISSING else left
         right, kind = self.evaluate(node.comparators[first]), type(node.ops[first])
         if kind in OPERATORS:
-            result = OPERATORS[kind](left, right)
+            result = self.operate(node.ops[first], left, right)
         else:
+            self.guards.watch([left, right])
             is_known = not is_run_time([left, right])
             found = (
                 left in right
@@ -284,9 +236,9 @@ class Expressions:
         if not loops:
             yield self.evaluate(element)
             return
-        for item in bounded(self.evaluate(loops[0].iter)):
+        for item in self.items(self.evaluate(loops[0].iter)):
             self.assign(loops[0].target, item)
-            if all(self.evaluate(test) for test in loops[0].ifs):
+            if all(self.condition(self.evaluate(test)) for test in loops[0].ifs):
                 yield from self._generate(element, loops[1:])
 
     def _ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> list[Any]:
@@ -303,10 +255,12 @@ class Expressions:
 
     def _Call(self, node: ast.Call) -> Any:
         place = changed = None
-        if isinstance(node.func, ast.Attribute) and node.func.attr in _MUTATORS:
+        if isinstance(node.func, ast.Attribute):
             place = self.place(node.func.value)
-            if isinstance(owner := place.get(), list | dict | set | Vector):
+            owner = self._resolved(place.get())
+            if node.func.attr in _MUTATORS and isinstance(owner, list | dict | set | Vector):
                 owner = changed = self._own_copy(owner)
+            self.locate(node)
             callee = self.attribute(owner, node.func.attr)
         else:
             callee = self.evaluate(node.func)
@@ -316,8 +270,12 @@ class Expressions:
                 {each.arg: self.evaluate(each.value)} if each.arg else self.evaluate(each.value)
             )
         self.locate(node)
-        if isinstance(callee, MethodType) and isinstance(callee.__func__, Function):
-            arguments, callee = [callee.__self__, *arguments], callee.__func__
+        if isinstance(callee, MethodType) and isinstance(method := callee.__func__, Function):
+            result, after = self.inline(method, [callee.__self__, *arguments], options, lends=True)
+            self.locate(node)
+            if place and after is not callee.__self__ and after is not place.get():
+                place.set(after)
+            return result
         if (
             isinstance(callee, FunctionType)
             and callee.__name__ == "<lambda>"
@@ -325,7 +283,7 @@ class Expressions:
         ):
             callee = Function(callee)
         if isinstance(callee, Function | Closure):
-            result = self.inline(callee, arguments, options)
+            result, _ = self.inline(callee, arguments, options)
             self.locate(node)
             return result
         result = natives.call(callee, arguments, options, self.guards)
@@ -333,104 +291,6 @@ class Expressions:
             place.set(changed)
         return result
 
-    def _own_copy(self, value: Any) -> Any:
-        """Each path keeps its own names, so a change goes to a copy, which nothing may share."""
-        frames: list[Expressions] = [self]
-        while frames[-1].caller:
-            frames.append(frames[-1].caller)
-        if (
-            not isinstance(value, Vector)
-            and _occurrences(value, [each.names for each in frames]) > 1
-        ):
-            raise KernelError(
-                f"this {type(value).__name__} has another name too, which would not see the "
-                "change; return a new one, or keep the values in a cube.Array"
-            )
-        return copy.copy(value)
-
-    def place(self, node: ast.expr) -> Place:
-        match node:
-            case ast.Name(name):
-                return Place(lambda: self.evaluate(node), lambda value: self._bind(name, value))
-            case ast.Attribute(inner, name):
-                outer = self.place(inner)
-                return Place(
-                    lambda: self.attribute(outer.get(), name),
-                    lambda value: self._set_field(outer, name, value),
-                )
-            case ast.Subscript(inner, index):
-                outer = self.place(inner)
-                owner = outer.lanes() if outer.lanes else outer.get()
-                key = self.evaluate(index)
-                self.locate(node)
-                if not isinstance(owner, Slice):
-                    return Place(
-                        lambda: self.item(owner, key),
-                        lambda value: self._set_item(outer, key, value),
-                    )
-                lanes = (
-                    (lambda: owner.lanes_at(key))
-                    if owner.lanes and not isinstance(key, slice)
-                    else None
-                )
-                return Place(lambda: owner[key], lambda value: owner.__setitem__(key, value), lanes)
-        value = self.evaluate(node)
-        return Place(lambda: value, lambda _: self.refuse(node))
-
-    def _bind(self, name: str, value: Any) -> None:
-        code = self.function.python.__code__
-        is_outer = (
-            name not in self.names
-            and isinstance(value, list | dict | set)
-            and name in code.co_names + code.co_freevars
-        )
-        if is_outer and name not in code.co_varnames + code.co_cellvars and not self.enclosing:
-            raise KernelError(f"`{name}` lives outside the kernel, which cannot change it")
-        for origin in getattr(value, "origins", ()) if isinstance(value, Traced) else ():
-            origin.name = origin.name or name
-        self.names[name] = value
-
-    def _set_item(self, outer: Place, key: Any, value: Any) -> None:
-        if not isinstance(owner := outer.get(), list | dict | Vector):
-            raise KernelError(
-                f"a kernel cannot assign to an item of {owner!r:.60}; pass it as an argument"
-            )
-        twin = self._own_copy(owner)
-        if isinstance(twin, list) and isinstance(key, Scalar):
-            twin[:] = arithmetic.replaced(twin, key, value, "a list")
-        else:
-            twin[key] = value
-        outer.set(twin)
-
-    def _set_field(self, outer: Place, name: str, value: Any) -> None:
-        fields = parts(owner := outer.get()) or {}
-        if (
-            name not in fields
-            or isinstance(owner, Traced)
-            or not is_run_time(list(vars(owner).values()))
-        ):
-            raise KernelError(f"a kernel cannot assign to `{name}` of {owner!r:.60}")
-        outer.set(rebuilt(self._own_copy(owner), {name: value}))
-
-    def assign(self, target: ast.expr, value: Any) -> None:
-        if not isinstance(target, ast.Tuple | ast.List):
-            return self.place(target).set(value)
-        items, targets = list(bounded(value)), list(target.elts)
-        for at, each in enumerate(targets):
-            if isinstance(each, ast.Starred) and (end := len(items) - len(targets) + at + 1) >= at:
-                items[at:end], targets[at] = [items[at:end]], each.value
-        if len(items) != len(targets):
-            raise KernelError(f"{len(items)} values cannot be assigned to {len(targets)} targets")
-        for each, item in zip(targets, items, strict=True):
-            self.assign(each, item)
-
 
 def _negated(condition: bool | Scalar) -> Any:
     return not condition if isinstance(condition, bool) else ~condition
-
-
-def _choose(condition: Scalar, chosen: Any, otherwise: Any) -> Any:
-    return combine(
-        [chosen, otherwise],
-        lambda pair: pair[0] if pair[0] is pair[1] else arithmetic.select(condition, *pair),
-    )

@@ -2,7 +2,8 @@
 
 import dataclasses
 import enum
-from collections.abc import Callable, Hashable
+import sys
+from collections.abc import Callable, Collection, Hashable
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
@@ -33,7 +34,8 @@ def freeze(value: Any) -> Hashable:
     if isinstance(value, np.dtype | enum.Enum | type):
         return kind, value
     if dataclasses.is_dataclass(value):
-        return kind, *(freeze(getattr(value, each.name)) for each in dataclasses.fields(value))
+        fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+        return kind, freeze(getattr(value, "__dict__", {}) | fields)
     if isinstance(value, MethodType | BuiltinMethodType):
         return value
     if isinstance(value, FunctionType) and value.__name__ == "<lambda>":
@@ -70,6 +72,7 @@ def _can_change(value: Any) -> bool:
 class Guards:
     def __init__(self) -> None:
         self._reads: dict[Hashable, tuple[Callable[..., Any], tuple[Any, ...], Any, Hashable]] = {}
+        self._watched: dict[int, Any] = {}
 
     def read(self, function: Callable[..., Any], *arguments: Any) -> Any:
         value, key = function(*arguments), (function, *map(id, arguments))
@@ -77,6 +80,40 @@ class Guards:
         same = self if _can_change(value) else value
         self._reads[key] = function, arguments, same, freeze(value)
         return value
+
+    def watch(self, value: Any) -> None:
+        """Guards all that Python may look at when it is handed a value, and runs its code."""
+        kind, is_code = type(value), isinstance(value, type | FunctionType)
+        if isinstance(value, tuple | list | dict):
+            for each in value.values() if isinstance(value, dict) else value:
+                self.watch(each)
+        module = str((value if is_code else kind).__module__).partition(".")[0]
+        if kind is not bytearray and (
+            module in ("accel_emu", "numpy", "builtins") or id(value) in self._watched
+        ):
+            return
+        self._watched[id(value)] = value
+        if isinstance(value, FunctionType):
+            names = [name for name in value.__code__.co_names if name in value.__globals__]
+            self.watch([self.read(value.__globals__.get, name, MISSING) for name in names])
+            self.watch([self.read(cell_value, cell) for cell in value.__closure__ or ()])
+        elif module in sys.stdlib_module_names and module not in ("__main__", "types"):
+            if isinstance(value, Collection) and not is_code:
+                self.watch(self.read(tuple, value))
+        elif is_code:
+            members = [each for base in value.__mro__ for each in vars(base).values()]
+            members += [
+                each.default_factory for each in getattr(value, "__dataclass_fields__", {}).values()
+            ]
+            self.watch(
+                [
+                    x
+                    for each in members
+                    if isinstance(x := getattr(each, "fget", each), FunctionType)
+                ]
+            )
+        else:
+            self.watch([kind, self.read(getattr, value, "__dict__", None)])
 
     def hold(self) -> bool:
         try:

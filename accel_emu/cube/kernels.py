@@ -3,7 +3,7 @@
 import ctypes
 import enum
 import inspect
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Annotated, Any, NoReturn, TypeVar
 
@@ -12,15 +12,13 @@ import numpy as np
 from accel_emu.backend import listings
 from accel_emu.backend.base import Backend, CubeCommand
 from accel_emu.cube import grids, signatures
-from accel_emu.cube.arguments import Argument, Placement
+from accel_emu.cube.arguments import Argument
 from accel_emu.cube.guards import Guards, freeze
+from accel_emu.cube.launches import Launch
 from accel_emu.cube.signatures import NARROW, PLACE, Memory
-from accel_emu.cube.source import Function, is_constexpr
-from accel_emu.cube.statements import Frame
-from accel_emu.cube.tracer import Origin, Tracer, tracing
-from accel_emu.errors import ArgumentError, CapacityError, KernelError, user_site
-from accel_emu.ir import nodes, walk
-from accel_emu.ir.cube_nodes import EXIT
+from accel_emu.cube.source import Function, annotation_of
+from accel_emu.cube.traces import Constant, Trace, Tuple
+from accel_emu.errors import ArgumentError, KernelError, user_site
 from accel_emu.layout import dtypes
 from accel_emu.machine.machine import Machine
 from accel_emu.tiles.strided import dense_layout
@@ -28,72 +26,9 @@ from accel_emu.tiles.strided import dense_layout
 _T = TypeVar("_T")
 Constexpr = Annotated[_T, "Constexpr"]
 
-_MOST_TRACES, _MOST_WORDS = 512, 500  # CUDA passes 4 KiB of arguments
-_ALWAYS_CONSTANT = type(None), str, np.dtype, enum.Enum, type, Function
+_MOST_TRACES = 512
+_ALWAYS_CONSTANT = type(None), str, np.dtype, enum.Enum
 _address_of, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer
-
-
-class Constant:
-    def __init__(self, value: Any) -> None:
-        self.value, self._key = value, freeze(value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Constant) and other._key == self._key
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-
-class Trace:
-    """`values` has each argument's kind, or a `Constant`, in the build of the tuples given."""
-
-    def __init__(
-        self, kernel: "Kernel", values: Sequence[Any], shape: grids.Shape, is_wide: bool
-    ) -> None:
-        self.guards, self.origins = Guards(), list[Origin]()
-        self.guards.read(getattr, kernel.python, "__code__")
-        self._b = b = Tracer(kernel.python.__name__, shape.dim, is_wide)
-        definition = kernel.source.definition
-        if not isinstance(definition.body, list):
-            raise KernelError("a kernel is defined with `def`")
-        with tracing(b), np.errstate(all="ignore"):  # NumPy's scalars wrap, as a kernel's do
-            names = {
-                name: self._traced(name, x) for name, x in zip(kernel.names, values, strict=True)
-            }
-            b.emit(whole := nodes.Block(EXIT, []))
-            with b.inside(whole.body):
-                Frame(b, self.guards, kernel, names).body(definition.body)
-            for decide in b.at_end:
-                decide()
-        self.kernel, self.map_uses = b.cube, b.map_uses
-        self.kernel.body = walk.tidy(b.statements)
-        if (words := len(b.cube.parameters) + 8 + 56 * len(b.cube.maps)) > _MOST_WORDS:
-            raise CapacityError(
-                f"the arguments of {b.cube.name} take more than a launch's 4 KiB; pass fewer",
-                needed=8 * words,
-                capacity=8 * _MOST_WORDS,
-            )
-        self.commands: dict[Backend, CubeCommand] = {}
-
-    def _traced(self, name: str, value: Any) -> Any:
-        if isinstance(value, Constant):
-            return value.value
-        if isinstance(value, _Tuple):
-            return value.build(self._traced(f"{name}[{n}]", x) for n, x in enumerate(value[1:]))
-        self.origins.append(Origin(name, None))
-        return value.trace(self._b, self.origins[-1])
-
-    def command(self, backend: Backend) -> CubeCommand:
-        if backend not in self.commands:
-            self.commands[backend] = backend.cube_command(self.kernel)
-        return self.commands[backend]
-
-
-class _Tuple(tuple[Any, ...]):
-    """The type of a tuple argument, and then its items."""
-
-    def build(self, items: Iterator[Any]) -> Any:
-        return getattr(self[0], "_make", self[0])(items)
 
 
 @lru_cache(maxsize=4096)
@@ -116,10 +51,9 @@ class Kernel(Function):
         self._signature = inspect.signature(self.python)
         parameters = list(self._signature.parameters.values())
         self.names = [each.name for each in parameters]
-        self._is_constexpr = [is_constexpr(each.annotation) for each in parameters]
-        self._dtypes = [
-            x.annotation if isinstance(x.annotation, np.dtype) else None for x in parameters
-        ]
+        notes = [annotation_of(self.python, each.annotation) for each in parameters]
+        self._is_constexpr = ["Constexpr" in str(each) for each in notes]
+        self._dtypes = [each if isinstance(each, np.dtype) else None for each in notes]
         is_simple = all(each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters)
         self._count = (
             len(parameters) if is_simple and self._dtypes.count(None) == len(parameters) else -1
@@ -141,13 +75,18 @@ class Kernel(Function):
             raise ArgumentError(f"a launch takes a Context first, not {ctx!r:.60}")
         shape, site = grids.shape(cube_count, cube_dim), user_site()
         key, words = None, b""
-        if len(arguments) == self._count and not options and ctx.backend.runs_host_arrays:
+        if (
+            len(arguments) == self._count
+            and not (options or ctx.check)
+            and ctx.backend.runs_host_arrays
+        ):
             key, words = self._as_they_are(ctx.backend, shape, arguments)
         if (direct := self._direct.get(key)) and direct[0].hold():
             if shape.grid.cubes:
                 direct[1](shape.grid, words, ())
         else:
-            trace = self._launch(ctx, shape, self._bind(arguments, options))
+            trace, passed = self._trace(ctx, shape, self._bind(arguments, options))
+            Launch(ctx, trace, passed).run(shape.grid)
             if key:
                 _remember(self._direct, key, (trace.guards, trace.command(ctx.backend)))
         ctx.trace.record(self.python.__name__, "cube", "cube kernel", 0, site)
@@ -200,10 +139,10 @@ class Kernel(Function):
         passed: list[bytes | Argument] = []
 
         def kind_of(name: str, value: Any) -> Any:
-            if isinstance(value, _ALWAYS_CONSTANT) or inspect.isfunction(value):
+            if isinstance(value, _ALWAYS_CONSTANT) or callable(value):
                 return Constant(value)
             if isinstance(value, tuple):
-                return _Tuple(
+                return Tuple(
                     [type(value), *(kind_of(f"{name}[{n}]", x) for n, x in enumerate(value))]
                 )
             try:
@@ -230,41 +169,16 @@ class Kernel(Function):
         is_wide = shape.is_wide or any(isinstance(x, Argument) and x.is_wide for x in passed)
         key = kinds, shape.dim, is_wide
         if (trace := self._traces.get(key)) is None or not trace.guards.hold():
-            _remember(self._traces, key, trace := Trace(self, kinds, shape, is_wide))
+            _remember(self._traces, key, trace := Trace(self, self.names, kinds, shape, is_wide))
         for each, origin in zip(passed, trace.origins, strict=True):
             if isinstance(each, Argument):
                 each.origin = origin
         return trace, passed
 
-    def _launch(self, ctx: Machine, shape: grids.Shape, values: Sequence[Any]) -> Trace:
-        trace, passed = self._trace(ctx, shape, values)
-        command, by_origin = (
-            trace.command(ctx.backend),
-            {x.origin: x for x in passed if isinstance(x, Argument)},
-        )
-        placement = Placement(ctx.backend, list(by_origin.values()))
-        if not shape.grid.cubes:
-            return trace
-        ctx.faults.raise_first()
-        try:
-            for chip, places in placement.chips:
-                for where in placement.on_chip(places):
-                    words = [x.words(*where[x]) if isinstance(x, Argument) else x for x in passed]
-                    maps = [
-                        by_origin[x].for_tma(store, where[by_origin[x]][0])
-                        for x, store in trace.map_uses
-                    ]
-                    head = grids.words(shape.grid.counts, chip or 0)
-                    command(shape.grid._replace(chip=chip), head + b"".join(words), maps)
-        except BaseException:
-            placement.settle(ctx, user_site())
-            raise
-        placement.finish()
-        placement.settle(ctx, None)
-        return trace
-
     def _shown(self, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
-        count, dim, *rest = arguments[isinstance(arguments[0], Machine) :]
+        if len(given := [each for each in arguments if not isinstance(each, Machine)]) < 2:
+            raise ArgumentError("give the cube count, the cube dim and the arguments, as to launch")
+        count, dim, *rest = given
         return self._trace(None, grids.shape(count, dim), self._bind(rest, options))[0].kernel
 
     def cuda_source(self, *arguments: Any, **options: Any) -> str:

@@ -23,10 +23,22 @@ class Range(Traced):
     stop: Any
     step: Any = 1
 
+    def __reversed__(self) -> "Range":
+        steps = (self.stop - self.start - select(self.step > 0, 1, -1)) // self.step
+        return Range(self.start + steps * self.step, self.start - self.step, -self.step)
+
     def __iter__(self) -> Any:
         raise KernelError(
             "this range is known only when the kernel runs, so only `for` can walk it"
         )
+
+
+@dataclass(eq=False)
+class Numbered(Traced):
+    """`enumerate` of a slice."""
+
+    items: Any
+    start: Any = 0
 
 
 class Counter:

@@ -112,6 +112,7 @@ def copy_box(
     stage.note("read" if store else "write")
     map.tensor.note("write" if store else "read")
     map.tensor.note("aligned")
+    map.tensor.note("copy")
     coords, offsets = [_coordinate(x) for x in coords], [_coordinate(x) for x in offsets]
     column, starts = coordinates.checked_box(described, coords, offsets, store)
     (origin,), walk = map.tensor.origins, described.walk
@@ -126,7 +127,15 @@ def copy_box(
     box = words([column, *(each for start in starts for each in start)], i64)
     (address,), number = words([stage.as_ptr()], i32), b.map_uses.index((origin, store))
     b.emit(
-        cube_nodes.BoxCopy(number, address, box, words(coords, i32), words(offsets, i32), barrier)
+        cube_nodes.BoxCopy(
+            number,
+            address,
+            box,
+            words(coords, i32),
+            words(offsets, i32),
+            barrier,
+            subject=stage.origins | map.tensor.origins,
+        )
     )
 
 

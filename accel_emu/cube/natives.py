@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import math
 import operator
+import sys
 from collections.abc import Callable
 from functools import reduce
 from types import BuiltinMethodType, MethodType, ModuleType
@@ -13,12 +14,14 @@ from typing import Any
 import numpy as np
 
 from accel_emu.cube import maths, printing
+from accel_emu.cube.arithmetic import select
 from accel_emu.cube.casts import cast, truth
 from accel_emu.cube.guards import Guards
 from accel_emu.cube.joins import is_run_time
-from accel_emu.cube.loops import Range, bounded
+from accel_emu.cube.loops import Numbered, Range, bounded
+from accel_emu.cube.slices import Slice
 from accel_emu.cube.tracer import tracing
-from accel_emu.cube.values import Traced, is_number
+from accel_emu.cube.values import Scalar, Traced, is_number
 from accel_emu.errors import KernelError
 from accel_emu.layout.dtypes import i32
 
@@ -29,6 +32,16 @@ def _spread(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _to_integer(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda x: x if x.dtype.kind in "iu" else cast(function(x), i32)
+
+
+def _keeping_nan(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x, y: select(x != x, x, select(y != y, y, function(x, y)))
+
+
+def _is_instance(value: Any, kinds: Any) -> bool:
+    if isinstance(value, Scalar) and any(isinstance(each, kinds) for each in (0, 0.0, False)):
+        raise KernelError(f"{value} is no Python number; look at its dtype")
+    return isinstance(value, kinds)
 
 
 def _range(*ends: Any) -> Range:
@@ -63,6 +76,15 @@ _OF_RUN_TIME: dict[Any, Callable[..., Any]] = {
     math.fabs: maths.abs,
     math.pow: maths.powf,
     math.prod: math.prod,
+    np.power: operator.pow,
+    np.minimum: _keeping_nan(maths.min),
+    np.maximum: _keeping_nan(maths.max),
+    np.where: select,
+    dataclasses.replace: dataclasses.replace,
+    isinstance: _is_instance,
+    enumerate: lambda x, start=0: (
+        Numbered(x, start) if isinstance(x, Slice) else enumerate(x, start)
+    ),
     np.fmin: maths.min,
     np.fmax: maths.max,
     min: _spread(maths.min),
@@ -105,6 +127,7 @@ def call(function: Any, arguments: list[Any], options: dict[str, Any], guards: G
     if isinstance(function, np.dtype) or (is_numpys_type and has_run_time):
         (value,) = arguments
         return cast(value, function)
+    guards.watch([arguments, options, function if isinstance(function, type) else None])
     if function is print:
         return printing.print_values(*arguments, **options)
     if isinstance(function, Traced) or is_number(function) or not callable(function):
@@ -124,6 +147,7 @@ def call(function: Any, arguments: list[Any], options: dict[str, Any], guards: G
     if (
         is_ours(function)
         or _is_record(function)
+        or owner is sys.modules["_operator"]
         or (is_pure and (owner is not math or not has_run_time))
     ):
         return function(*arguments, **options)
@@ -133,4 +157,7 @@ def call(function: Any, arguments: list[Any], options: dict[str, Any], guards: G
             "runs; mark it @cube.function, or use cube's own functions"
         )
     with tracing(None):
-        return guards.read(lambda: function(*arguments, **options))
+        result = guards.read(lambda: function(*arguments, **options))
+    if result is None and owner is not None and not isinstance(owner, ModuleType):
+        raise KernelError(f"{name}() would change its object once, when the kernel is compiled")
+    return result

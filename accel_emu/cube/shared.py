@@ -9,7 +9,7 @@ from accel_emu.cube.slices import Slice
 from accel_emu.cube.tracer import current
 from accel_emu.cube.values import check_vector_size, known_integer
 from accel_emu.errors import KernelError
-from accel_emu.ir.cube_nodes import SHARED, SHARED_ALIGNMENT
+from accel_emu.ir.cube_nodes import SHARED, SHARED_ALIGNMENT, Free
 
 
 @dataclass(eq=False, repr=False)
@@ -34,7 +34,7 @@ class Shared(Slice):
             0 if vector_size is None else check_vector_size(vector_size),
         )
         cells, bits = length * (lanes or 1), types.width(element)
-        origin = current().shared_span(-(-cells * bits // 8), max(16, alignment))
+        origin = current().shared_span(cells, bits, max(16, alignment))
         start = origin.span.start * 8 // bits
         return cls(SHARED, element, frozenset([origin]), start, cells, lanes, is_packed=bits == 4)
 
@@ -64,3 +64,4 @@ class Shared(Slice):
                 "units agree on it"
             )
         origin.freed_at = b.site
+        b.emit(Free(subject=self.origins))

@@ -192,7 +192,7 @@ class Slice(Traced):
     def _read(self, at: Scalar, count: int) -> list[Value]:
         b = self.builder
         results = tuple(Register(stored_type(self.dtype), b.name()) for _ in range(count))
-        b.emit(cube_nodes.Read(results, self.memory, at.value.operand))
+        b.emit(cube_nodes.Read(results, self.memory, at.value.operand, subject=self.origins))
         return [Value(b, each) for each in results]
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -213,8 +213,16 @@ class Slice(Traced):
         )
         bits = [each.value if _is_plain(self.dtype) else bits_of(each) for each in items]
         if not self.is_packed:
-            b.emit(cube_nodes.Write(self.memory, at.value.operand, tuple(x.operand for x in bits)))
+            b.emit(
+                cube_nodes.Write(
+                    self.memory,
+                    at.value.operand,
+                    tuple(x.operand for x in bits),
+                    subject=self.origins,
+                )
+            )
             return
+        self.note("atomic")
         for n, nibble in enumerate(bits):  # another unit may own the rest of the byte
             word, shift = ((at + n) >> 3).value.operand, _nibble(at + n, 8, U32)
             for name, mask in (
@@ -223,7 +231,13 @@ class Slice(Traced):
             ):
                 b.emit(
                     cube_nodes.Update(
-                        Register(U32, b.name()), name, self.memory, word, (mask.operand,), False
+                        Register(U32, b.name()),
+                        name,
+                        self.memory,
+                        word,
+                        (mask.operand,),
+                        False,
+                        subject=self.origins,
                     )
                 )
 

@@ -1,6 +1,7 @@
 """A Python function as the tracer reads it: its syntax, and the names that it can see."""
 
 import ast
+import contextlib
 import inspect
 from collections.abc import Callable
 from functools import cached_property, lru_cache, update_wrapper
@@ -92,5 +93,8 @@ class Function:
         return self if owner is None else MethodType(self, owner)
 
 
-def is_constexpr(annotation: Any) -> bool:
-    return "Constexpr" in str(annotation)
+def annotation_of(python: FunctionType, annotation: Any) -> Any:
+    """Under `from __future__ import annotations` each is its own text."""
+    with contextlib.suppress(Exception):  # it may name what only a type checker imports
+        return eval(annotation, python.__globals__) if isinstance(annotation, str) else annotation
+    return annotation

@@ -1,25 +1,29 @@
 """Traces a function's statements. A branch or a loop whose course is known now leaves no trace."""
 
 import ast
+import contextlib
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from accel_emu.cube import printing
-from accel_emu.cube.expressions import OPERATORS, Closure, Expressions, as_condition
+from accel_emu.cube.expressions import Closure, Expressions
 from accel_emu.cube.guards import Guards
 from accel_emu.cube.joins import Carried, Join, Names, known
-from accel_emu.cube.loops import Counter, Range, bounded
+from accel_emu.cube.loops import Counter, Numbered, Range
+from accel_emu.cube.scopes import Scope
 from accel_emu.cube.slices import Slice
 from accel_emu.cube.source import Function
 from accel_emu.cube.tracer import Tracer
-from accel_emu.cube.values import Scalar
+from accel_emu.cube.values import Scalar, elementwise, scalar_as
 from accel_emu.errors import EmulatorError, KernelAssertionError, KernelError
 from accel_emu.ir import nodes, spins
 from accel_emu.ir.cube_nodes import EXIT, MOST_FACTS
 
 _MOST_DEPTH, _MOST_TRIES, _MOST_VALUES = 32, 12, 400_000
-_RETURNED = "the returned value"
+_RETURNED, _LENT = "the returned value", "self"
 
 
 class Frame(Expressions):
@@ -32,7 +36,7 @@ class Frame(Expressions):
         function: Function,
         names: Names,
         caller: "Frame | None" = None,
-        enclosing: Expressions | None = None,
+        enclosing: Scope | None = None,
     ) -> None:
         self.b, self.guards, self.function, self.names = b, guards, function, names
         self.caller, self.enclosing = caller, enclosing
@@ -40,7 +44,9 @@ class Frame(Expressions):
         self._returns: Join | None = None  # a kernel has none
         self._loops: list[tuple[Join, Join]] = []  # where `break` and `continue` go
 
-    def inline(self, callee: Function | Closure, arguments: list[Any], options: Names) -> Any:
+    def inline(
+        self, callee: Function | Closure, arguments: list[Any], options: Names, lends: bool = False
+    ) -> tuple[Any, Any]:
         if self._depth >= _MOST_DEPTH:
             raise KernelError(
                 f"calls are inlined, so a recursion must end within {_MOST_DEPTH} calls on values "
@@ -58,14 +64,17 @@ class Frame(Expressions):
         bound.apply_defaults()
         frame = Frame(self.b, self.guards, function, dict(bound.arguments), self, enclosing)
         frame._returns = returns = Join(self.b, {})
-        body = definition.body
+        frame.lent, body = next(iter(bound.arguments)) if lends else None, definition.body
         if frame.body(
             body if isinstance(body, list) else [ast.copy_location(ast.Return(body), body)]
         ):
-            returns.arrive({_RETURNED: None}, jumps=False)
+            returns.arrive(frame._results(None), jumps=False)
         if (names := returns.close()) is None:
             raise _NeverReturns
-        return known(_RETURNED, names[_RETURNED])
+        return known(_RETURNED, names[_RETURNED]), known(f"`{frame.lent}`", names[_LENT])
+
+    def _results(self, value: Any) -> Names:
+        return {_RETURNED: value, _LENT: self.names.get(self.lent or "")}
 
     def body(self, statements: Sequence[ast.stmt]) -> bool:
         for statement in statements:
@@ -114,14 +123,25 @@ class Frame(Expressions):
 
     def _AnnAssign(self, node: ast.AnnAssign) -> bool:
         if node.value:
-            self.assign(node.target, self.evaluate(node.value))
+            value, dtype = self.evaluate(node.value), None
+            with contextlib.suppress(Exception):  # Python never evaluates it, so it may be anything
+                dtype = self.evaluate(node.annotation)
+            self.assign(
+                node.target,
+                elementwise(lambda x: scalar_as(x, dtype), value)
+                if isinstance(dtype, np.dtype)
+                else value,
+            )
         return True
 
     def _AugAssign(self, node: ast.AugAssign) -> bool:
         place = self.place(node.target)
         old, value = place.get(), self.evaluate(node.value)
         self.locate(node)
-        place.set(OPERATORS[type(node.op)](old, value))
+        old = (
+            self._own_copy(old) if isinstance(old, list) else old
+        )  # Python would change it in place
+        place.set(self.operate(node.op, old, value))
         return True
 
     def _FunctionDef(self, node: ast.FunctionDef) -> bool:
@@ -131,7 +151,7 @@ class Frame(Expressions):
         return True
 
     def _Assert(self, node: ast.Assert) -> bool:
-        holds = as_condition(self.evaluate(node.test))
+        holds = self.condition(self.evaluate(node.test))
         if holds is True:
             return True
         text = self.evaluate(node.msg) if node.msg else f"`{ast.unparse(node.test)}` is false"
@@ -146,7 +166,7 @@ class Frame(Expressions):
     def _Return(self, node: ast.Return) -> bool:
         value = node.value and self.evaluate(node.value)
         if self._returns:
-            self._returns.arrive({_RETURNED: value})
+            self._returns.arrive(self._results(value))
         elif value is None:
             self.b.leave(EXIT)
         else:
@@ -169,13 +189,13 @@ class Frame(Expressions):
         return names is not None
 
     def _If(self, node: ast.If) -> bool:
-        b, condition = self.b, as_condition(self.evaluate(node.test))
+        b, condition = self.b, self.condition(self.evaluate(node.test))
         if isinstance(condition, bool):
             return self.body(node.body if condition else node.orelse)
         join, before = Join(b, self.names), self.names
         self.locate(node)
         for statements, branch in (
-            (node.body, b.when(condition.value)),
+            (node.body, b.when(condition.value, is_users=True)),
             (node.orelse, b.otherwise()),
         ):
             self.names = dict(before)
@@ -194,12 +214,20 @@ class Frame(Expressions):
 
     def _For(self, node: ast.For) -> bool:
         items = self.evaluate(node.iter)
+        if isinstance(items, range) and items and isinstance(node.target, ast.Name):
+            self.names[node.target.id] = items[0]  # it is sure to be assigned
+        if isinstance(items, Numbered):
+            return self._loop(
+                node,
+                Range(0, items.items.len()),
+                lambda index: (items.start + index, items.items[index]),
+            )
         if isinstance(items, range | Range):
             return self._loop(node, items, lambda index: index)
         if isinstance(items, Slice):
             return self._loop(node, Range(0, items.len()), items.__getitem__)
         end = Join(self.b, self.names)
-        for item in bounded(items):
+        for item in self.items(items):
             self.assign(node.target, item)
             if not self._pass(node, end):
                 return self._close(end)
@@ -249,10 +277,10 @@ class Frame(Expressions):
     ) -> bool:
         """The test at the start of a pass."""
         more, index = counter.begin_pass() if counter else (self.evaluate(node.test), None)  # type: ignore[union-attr]
-        if (condition := as_condition(more)) is not True:
+        if (condition := self.condition(more)) is not True:
             names, self.names = self.names, dict(self.names)
             is_over = self.b.constant(nodes.BOOL, 1) if condition is False else ~condition.value
-            with self.b.when(is_over):
+            with self.b.when(is_over, is_users=True):
                 if self.body(node.orelse):
                     end.arrive(self.names)
             self.names = names

@@ -47,6 +47,8 @@ class Origin:
     site: Site | None
     alignment: int = 16
     span: range = range(0)  # of an allocation in shared memory
+    item_bytes: int = 1
+    is_packed: bool = False
     scope: list[Statement] | None = None  # in which it was made
     freed_at: Site | None = None
     uses: set[str] = field(default_factory=set)
@@ -60,7 +62,7 @@ class Tracer(Builder):
         super().__init__()
         self.cube = CubeKernel(name, dim, [*cube_nodes.COUNTS, cube_nodes.CHIP])
         self.index_type: DType = i64 if is_wide else i32
-        self.allocations: list[Origin] = []  # in shared memory, freed ones too
+        self.allocations: list[Origin] = self.cube.allocations
         self.map_uses: list[tuple[Origin, bool]] = []  # and whether it stores
         self.at_end: list[Callable[[], None]] = []
         self.adapted = 0  # how often a weakly typed value took a type other than its default
@@ -94,14 +96,22 @@ class Tracer(Builder):
             )
         return pointer
 
-    def shared_span(self, nbytes: int, alignment: int) -> Origin:
+    def shared_span(self, cells: int, bits: int, alignment: int) -> Origin:
         """Takes the lowest address at which it fits."""
-        start = 0
+        start, nbytes = 0, -(-cells * bits // 8)
         taken = [each.span for each in self.allocations if not each.freed_at]
         for span in sorted(taken, key=lambda span: span.start):
             if start + nbytes > span.start:
                 start = max(start, span.stop + -span.stop % alignment)
-        origin = Origin(None, self.site, alignment, range(start, start + nbytes), self.statements)
+        origin = Origin(
+            None,
+            self.site,
+            alignment,
+            range(start, start + nbytes),
+            max(1, bits // 8),
+            bits == 4,
+            self.statements,
+        )
         self.allocations.append(origin)
         self.cube.shared_bytes = max(self.cube.shared_bytes, start + nbytes)
         self.check_shared()

@@ -264,8 +264,10 @@ class Builder:
             self.emit(nodes.If(condition.operand, [nodes.Leave(label, site=self.site)], []))
 
     @contextmanager
-    def when(self, condition: Value, is_rare: bool = False) -> Iterator[None]:
-        branch = nodes.If(condition.operand, [], [], is_rare)
+    def when(
+        self, condition: Value, is_rare: bool = False, is_users: bool = False
+    ) -> Iterator[None]:
+        branch = nodes.If(condition.operand, [], [], is_rare, is_users)
         self.emit(branch)
         with self.inside(branch.then):
             yield

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from accel_emu.errors import Site
 from accel_emu.ir.builder import Value
-from accel_emu.ir.nodes import I32, Operand, Pointer, Register, Statement, Type
+from accel_emu.ir.nodes import I32, I64, Operand, Pointer, Register, Statement, Type
 from accel_emu.layout.dtypes import DType
 
 PLANE_DIM = 32
@@ -26,8 +26,35 @@ COUNTS, CHIP = tuple(Register(I32, f"count_{axis}") for axis in "xyz"), Register
 EXIT = "unit"  # labels the block that holds the whole kernel
 
 
+# In a kernel that is being checked: the launch's state, and which shared bytes are undefined.
+WATCH, UNDEFINED = Register(I64, "watch"), Pointer("undefined")
+
+
 @dataclass
-class Read(Statement):
+class Probe(Statement):
+    """Calls one of the checker's routines, for a plane or for each of its units."""
+
+    routine: int
+    arguments: tuple[Operand, ...]
+    lanes: Operand | None = None  # passed first, as the address of all 32 values
+    is_per_unit: bool = False
+
+
+@dataclass
+class Effect(Statement):
+    """Acts on memory or on a barrier."""
+
+    subject: Any = field(default=None, kw_only=True, repr=False)  # the memories, for reports
+    probes: tuple[Probe, ...] = field(default=(), kw_only=True)  # run before each unit's turn
+
+
+@dataclass
+class Free(Effect):
+    pass
+
+
+@dataclass
+class Read(Effect):
     """Consecutive elements, aligned as one access."""
 
     results: tuple[Register, ...]
@@ -36,14 +63,14 @@ class Read(Statement):
 
 
 @dataclass
-class Write(Statement):
+class Write(Effect):
     memory: Pointer
     index: Operand
     values: tuple[Operand, ...]
 
 
 @dataclass
-class Update(Statement):
+class Update(Effect):
     """An atomic, with the operations of `nodes.Atomic`."""
 
     result: Register
@@ -131,6 +158,7 @@ class MatrixProduct(PlaneOperation):
     rows: int
     columns: int
     fragments: tuple[Pointer, Pointer, Pointer, Pointer]
+    codes: tuple[Pointer, ...] = ()  # when checked, which of their elements are undefined
 
 
 @dataclass
@@ -147,7 +175,7 @@ class Spin(Statement):
 
 
 @dataclass
-class BarrierOperation(Statement):
+class BarrierOperation(Effect):
     """One of:
 
     - "init" (count);
@@ -171,7 +199,7 @@ class Wait(Statement):
 
 
 @dataclass
-class Copy(Statement):
+class Copy(Effect):
     """An asynchronous copy. Offsets count bytes, and what the source lacks of `size` is zero.
 
     A "held" copy keeps its barrier's phase open, a "counted" one reports its bytes to it, and a
@@ -189,7 +217,7 @@ class Copy(Statement):
 
 
 @dataclass
-class BoxCopy(Statement):
+class BoxCopy(Effect):
     """A TMA load, or with no barrier a store."""
 
     map: int
@@ -201,7 +229,7 @@ class BoxCopy(Statement):
 
 
 @dataclass
-class StoreGroup(Statement):
+class StoreGroup(Effect):
     """Commits the unit's TMA stores, or waits until at most `pending` groups are left."""
 
     operation: str  # "commit", "wait" or "wait_read"
@@ -234,6 +262,18 @@ class Text(NamedTuple):
     values: int
 
 
+class Hooks(NamedTuple):
+    """What the checker needs of whoever runs its kernel. The last four are routines' numbers."""
+
+    nbytes: int  # of a cube's state, which must start as zeros
+    undefined_at: int  # in that
+    routines_at: int  # in the launch's state, whose first word is not 0 when there is a finding
+    begin: int | None
+    sync: int | None
+    end: int | None
+    flip: int | None
+
+
 @dataclass
 class CubeKernel:
     name: str
@@ -243,7 +283,9 @@ class CubeKernel:
     maps: list[MapShape] = field(default_factory=list)
     shared_bytes: int = 0
     body: list[Statement] = field(default_factory=list)
+    hooks: Hooks | None = None
     # The rest serves reports.
+    allocations: list[Any] = field(default_factory=list, repr=False)  # freed ones too
     barriers: list[Any] = field(default_factory=list, repr=False)  # `str` names each
     places: list[Site] = field(default_factory=list, repr=False)
     faults: list[FaultMaker] = field(default_factory=list, repr=False)

@@ -179,6 +179,8 @@ class _Emitter(cuda.Emitter):
                 yield "commit_stores();"
             case cube_nodes.StoreGroup(operation, pending):
                 yield f"wait_for_stores<{pending}, {int(operation == 'wait_read')}>();"
+            case cube_nodes.Free():
+                pass
             case cube_nodes.ProxyFence():
                 yield "proxy_fence();"
             case _:

@@ -147,6 +147,7 @@ class If(Statement):
     then: list[Statement]
     otherwise: list[Statement]
     is_rare: bool = False
+    is_users: bool = False  # whether a kernel's own text has it
 
 
 @dataclass

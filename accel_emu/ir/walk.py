@@ -1,7 +1,7 @@
 """What every pass asks of statements."""
 
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cache
 from typing import Any
 
@@ -46,6 +46,12 @@ def bodies(statement: Statement) -> tuple[list[Statement], ...]:
     if isinstance(statement, nodes.If):
         return statement.then, statement.otherwise
     return (statement.body,) if isinstance(statement, nodes.Block | nodes.Loop | nodes.For) else ()
+
+
+def hollow(statement: Any) -> Any:
+    """A copy of a construct, with nothing in it."""
+    names = ("then", "otherwise") if isinstance(statement, nodes.If) else ("body",)
+    return replace(statement, **{name: [] for name in names})
 
 
 def flatten(body: list[Statement]) -> list[Statement]:

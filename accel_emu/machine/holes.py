@@ -38,16 +38,22 @@ class Mask:
     """For each position, 0 or the number of its origin."""
 
     def __init__(self, size: int, holes: Holes) -> None:
-        self._codes = np.zeros(size, np.uint8)
+        self.codes = np.zeros(size, np.uint8)
         self.origins: list[Origin] = []
         self._count = 0
         self.write((), holes)
+
+    @classmethod
+    def of_codes(cls, codes: Array, origins: Sequence[Origin]) -> "Mask":
+        mask = cls(0, ())
+        mask.codes, mask.origins, mask._count = codes, list(origins), int(np.count_nonzero(codes))
+        return mask
 
     def __bool__(self) -> bool:
         return self._count > 0
 
     def _set(self, box: Box, code: int) -> None:
-        cells = regions.view(self._codes, box)
+        cells = regions.view(self.codes, box)
         self._count += (cells.size if code else 0) - int(np.count_nonzero(cells))
         cells[...] = code
 
@@ -63,7 +69,7 @@ class Mask:
         return 1 + (self.origins.index(origin) if origin in self.origins else 254)
 
     def _blocks(self, width: int) -> Array:
-        return self._codes[: len(self._codes) // width * width].view(f"V{width}")
+        return self.codes[: len(self.codes) // width * width].view(f"V{width}")
 
     def get_blocks(self, numbers: Array, width: int) -> Array:
         """The codes of the numbered blocks of `width` positions, one after another."""
@@ -78,8 +84,8 @@ class Mask:
     def _rows(self, row: Nest, column: int) -> Array:
         """A view in which index `i` gives the codes of a row that starts at position `i`."""
         inside = row.select(column)
-        starts = Loop(len(self._codes) - inside.last(0), (1,))
-        return regions.view(self._codes, Nest((0,), (starts, *inside.loops)))
+        starts = Loop(len(self.codes) - inside.last(0), (1,))
+        return regions.view(self.codes, Nest((0,), (starts, *inside.loops)))
 
     def rows_with_holes(self, row: Nest, starts: Array) -> Array:
         return np.asarray(self._rows(row, 1)[starts].reshape(len(starts), row.cells).any(axis=1))
@@ -94,7 +100,7 @@ class Mask:
         for nest in nests:
             moving = nest.without_repeats(column)
             loops = sorted(moving.loops, key=lambda loop: -loop.strides[column])
-            codes = regions.view(self._codes, Nest(nest.offsets, tuple(loops)), column)
+            codes = regions.view(self.codes, Nest(nest.offsets, tuple(loops)), column)
             loops += (loop for loop in nest.loops if not loop.strides[column])
             for part, code in _runs(Nest(nest.offsets, tuple(loops)), 0, codes):
                 found += holes_in(regions.boxes([part], 0), self.origins[code - 1])

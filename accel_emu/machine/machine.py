@@ -5,6 +5,7 @@ from typing import Any
 
 from accel_emu.backend.base import Backend
 from accel_emu.backend.select import select
+from accel_emu.check import findings
 from accel_emu.errors import ArgumentError, ForeignTensorError, WrongEngineError
 from accel_emu.machine.capacity import Hbm, Lease, SliceMemory
 from accel_emu.machine.shape import Memory
@@ -36,6 +37,8 @@ class Machine:
             raise ArgumentError(f"a context needs at least one chip, not {chips}")
         if not isinstance(spec, ChipSpec):
             raise ArgumentError(f"spec must be a ChipSpec, not {spec!r}")
+        if findings.is_collecting():
+            backend, check = "cpu", True
         self.spec, self.check = spec, bool(check)
         self.geometry = _geometries.setdefault((spec, self.chips), Geometry(spec, self.chips))
         self.backend = select(backend)

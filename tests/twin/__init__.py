@@ -74,6 +74,9 @@ class Twin:
         self.waits += 1
         return buffer.memory[: buffer.nbytes].copy()
 
+    def read(self, address, into):
+        ctypes.memmove(into.ctypes.data, address, into.nbytes)
+
     def expose(self, buffer, dtype, shape):
         return np.ndarray(shape, dtype, buffer.memory)
 
@@ -88,7 +91,8 @@ class Twin:
 
     def compile(self, source, threads=THREADS, shared_bytes=0):
         self.sources.append(source)
-        entry = build(source).launch
+        self.library = build(source)
+        entry = self.library.launch
         entry.restype = ctypes.c_long
         # Blocks run from last to first, unless they may wait for each other.
         setup = threads, ctypes.c_long(shared_bytes), ".spin(" not in source

@@ -48,6 +48,11 @@ static bool happened, slept;
 static Word clock = 1;
 static void (*body)();
 
+// For schedules.h.
+static int most_blocks = MAX_BLOCKS, least_idle_rounds;
+static void (*before_round)() = [] {}, (*after_block)() = [] {};
+static bool (*skips)(unsigned thread) = [](unsigned) { return false; };
+
 static void yield() {
   if (!_setjmp(current->context)) _longjmp(scheduler, 1);
 }
@@ -84,8 +89,9 @@ static void resume(unsigned thread) {
 // Threads run from last to first, so that code which counts on their order fails.
 static void run_round() {
   blockIdx = block->index;
+  before_round();
   for (unsigned thread = blockDim.x; thread--;) {
-    if (!block->threads[thread]) continue;
+    if (!block->threads[thread] || skips(thread)) continue;
     resume(thread);
     if (current->finished) {
       current->next = idle;
@@ -108,11 +114,11 @@ static void start(Block& fresh, Word number, long shared_bytes) {
 
 static void run_grid(long shared_bytes, bool is_reversed) {
   const Word total = (Word)gridDim.x * gridDim.y;
-  Word started = 0, rounds = 0;
+  Word started = 0, rounds = 0, idle_rounds = 0;
   happened = slept = false;
   for (int running = 0; running || started < total; ++rounds) {
     const bool stalls = slept && (!happened || rounds % 1024 == 0);
-    if (started < total && running < MAX_BLOCKS && (!running || stalls)) {
+    if (started < total && running < most_blocks && (!running || stalls)) {
       start(blocks[running++], is_reversed ? total - 1 - started : started, shared_bytes);
       ++started;
     }
@@ -120,11 +126,13 @@ static void run_grid(long shared_bytes, bool is_reversed) {
     for (block = blocks; block < blocks + running; ++block) {
       run_round();
       if (!block->living) {
+        after_block();
         free(block->shared);
         *block-- = blocks[--running];
       }
     }
-    if (!happened && (started == total || running == MAX_BLOCKS)) clock += 10000000;
+    idle_rounds = happened ? 0 : idle_rounds + 1;
+    if (idle_rounds > least_idle_rounds && (started == total || running == most_blocks)) clock += 10000000;
   }
 }
 

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -187,6 +187,11 @@ class CpuBackend(Backend):
         from accel_emu.backend.cpu.cubes.runner import Runner  # most programs never need it
 
         return Runner(kernel)
+
+    def checked_command(self, checked: Any) -> Callable[..., None]:
+        from accel_emu.backend.cpu.cubes.checked import CheckedRunner
+
+        return CheckedRunner(checked)
 
     def gemm(self, shape: Gemm, out: Buffer, left: Buffer, right: Buffer) -> None:
         batch, m, n, k, first, stop = shape

@@ -104,6 +104,9 @@ class CudaBackend(Backend):
     def to_host(self, buffer: Buffer) -> Array:
         return self.device.download(buffer)
 
+    def read(self, address: int, into: Array) -> None:
+        self.device.read(address, into)
+
     def holds(self, array: Any) -> bool:
         return self.device.holds(array)
 

@@ -74,6 +74,11 @@ class CupyDevice:
         with self._current():
             return np.asarray(buffer.memory[: buffer.nbytes].get())
 
+    def read(self, address: int, into: Array) -> None:
+        runtime = self._cupy.cuda.runtime
+        with self._current():
+            runtime.memcpy(into.ctypes.data, address, into.nbytes, runtime.memcpyDeviceToHost)
+
     def expose(self, buffer: Buffer, dtype: DType, shape: tuple[int, ...]) -> Any:
         return self._cupy.ndarray(shape, self.shown(dtype), buffer.memory.data)
 

@@ -37,6 +37,9 @@ class Device(Protocol):
 
     def download(self, buffer: Buffer) -> Array: ...
 
+    def read(self, address: int, into: Array) -> None:
+        """As `download`, for any bytes of the device's."""
+
     def expose(self, buffer: Buffer, dtype: DType, shape: tuple[int, ...]) -> Any: ...
 
     def holds(self, array: Any) -> bool: ...

@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from accel_emu.backend.cpu import boxes
-from accel_emu.backend.cpu.cubes.records import BARRIER, ENTRY, UNIT, Record, Request, record_at
+from accel_emu.backend.cpu.cubes.records import BARRIER, ENTRY, UNIT, Request
 from accel_emu.backend.cpu.cubes.workspace_code import WorkspaceCode
 from accel_emu.ir import cube_nodes, walk
 from accel_emu.ir.builder import Index, Value
 from accel_emu.ir.cube_nodes import SHARED_ALIGNMENT, CubeKernel
 from accel_emu.ir.nodes import I32, I64
+from accel_emu.ir.records import Record, record_at
 
 # A map reaches the kernel as a block: the box kernel's address, and then its argument words.
 MAP_WORDS = 40
@@ -76,6 +77,8 @@ class Copies:
     def _advance(self, barrier: Record) -> None:
         with self.b.when((barrier.pending | barrier.outstanding | barrier.holds).equals(0)):
             barrier.phase, barrier.pending, barrier.expected = barrier.phase + 1, barrier.count, 0
+            offset = barrier.address - self.space.base - self.space.areas.barriers
+            self.space.hook("flip", divmod(offset, BARRIER.itemsize)[0])
 
     def operate(self, operation: str, unit: Value, number: Value, amount: Value) -> Value:
         b, barrier, amount = self.b, self.barrier(number), amount.convert(I64)
@@ -128,6 +131,7 @@ class Copies:
             _List(self._unit(unit), "loose_") if kind == "loose" else _List(barrier)
         )
         entry.target, entry.source, entry.nbytes, entry.size = ends
+        self._move(entry, is_start=True)
         if kind == "counted":
             entry.counted = ends[2]
         elif kind == "held":
@@ -149,6 +153,7 @@ class Copies:
         entry.target = place[0] & SHARED_ALIGNMENT - 1
         for at, word in enumerate([place[0] & -SHARED_ALIGNMENT, *place[1:]]):
             self.b.store(entry.field("box"), 8 * at, word.convert(I64))
+        self._move(entry, is_start=True)
 
     def store_group(self, operation: str, pending: int, unit: Value) -> None:
         if not self._has_stores:
@@ -181,7 +186,7 @@ class Copies:
             b.leave(done, entry.address.equals(0))
             if until:
                 b.leave(done, until(entry))
-            self._move(entry)
+            self._move(entry, is_start=False)
             if barrier:
                 barrier.outstanding -= entry.counted
                 barrier.holds -= entry.holds
@@ -189,8 +194,11 @@ class Copies:
             waiting.start_at(entry.next)
             entry.next, header.free = header.free, entry.address
 
-    def _move(self, entry: Record) -> None:
+    def _move(self, entry: Record, is_start: bool) -> None:
+        """Under the checker the bytes move at once: whoever could tell is reported anyway."""
         b, header = self.b, self.space.header
+        if is_start != bool(self.kernel.hooks):
+            return
         with b.when(entry.map.equals(0)):
             if self._has_plain:
                 b.call(header.move, entry.target, entry.source, entry.nbytes)

@@ -20,12 +20,13 @@ from accel_emu.backend.cpu.cubes.lanes import (
     scalar_of,
     uniform,
 )
-from accel_emu.backend.cpu.cubes.records import STRAND, Record, Status
+from accel_emu.backend.cpu.cubes.records import STRAND, Status
 from accel_emu.backend.cpu.cubes.workspace_code import WorkspaceCode
 from accel_emu.ir import cube_nodes, nodes, walk
 from accel_emu.ir.builder import Value, Variable
 from accel_emu.ir.cube_nodes import EXIT, PLANE_DIM, CubeKernel
 from accel_emu.ir.nodes import BOOL, I32, I64, Constant, Operand, Statement
+from accel_emu.ir.records import Record
 from accel_emu.ir.uniformity import Uniformity
 
 WAITS = cube_nodes.Wait, cube_nodes.Spin

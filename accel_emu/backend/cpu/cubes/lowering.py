@@ -42,8 +42,14 @@ class Lowering(Flow):
                 self._update(statement)
             case cube_nodes.Check():
                 self._check(statement)
+            case cube_nodes.Probe(is_per_unit=True):
+                with self._each(statement):
+                    pass
+            case cube_nodes.Probe(routine, arguments, spread):
+                words = *self._spilled(spread), *map(self._scalar, arguments)
+                self.space.probe(routine, self._scalar(PLANE), bits(self.mask), *words)
             case cube_nodes.Print(text, printed):
-                with self._each(*printed) as (_, *own):
+                with self._each(statement, *printed) as (_, *own):
                     self._print(text, own)
             case cube_nodes.PlaneOperation() | cube_nodes.FragmentPlace():
                 self._across_lanes(statement)
@@ -68,18 +74,45 @@ class Lowering(Flow):
         return [Access(lanes, base, type, 1, interleaved(lanes, at, n), mask) for n in range(count)]
 
     @contextmanager
-    def _each(self, *operands: Operand, result: Register | None = None) -> Iterator[list[Value]]:
-        """Gives a unit and its operands. With a result, the body adds that to the list."""
-        b = self.b
+    def _each(self, statement: Statement, *operands: Operand) -> Iterator[list[Value]]:
+        """Gives a unit and its operands. If there is a result, the body adds that to the list."""
+        b, result = self.b, getattr(statement, "result", None)
         results = (
             b.local(result.type.nbytes * PLANE_DIM) if result and result in self._used else None
         )
-        with self.lanes.each(self.mask, *map(self.held, operands)) as (lane, *own):
-            yield (given := [self._unit(lane), *own])
+        probes = (
+            [statement]
+            if isinstance(statement, cube_nodes.Probe)
+            else getattr(statement, "probes", ())
+        )
+        heads = [self._spilled(each.lanes) for each in probes]
+        wanted = [*operands, *(argument for each in probes for argument in each.arguments)]
+        with self.lanes.each(self.mask, *map(self.held, wanted)) as (lane, *own):
+            rest = iter(own[len(operands) :])
+            for probe, head in zip(probes, heads, strict=True):
+                mask = b.constant(I64, 1) << lane.convert(I64)
+                self.space.probe(
+                    probe.routine,
+                    self._scalar(PLANE),
+                    mask,
+                    *head,
+                    *(next(rest) for _ in probe.arguments),
+                )
+            yield (given := [self._unit(lane), *own[: len(operands)]])
             if results:
                 b.store(results, lane.convert(I64) * given[-1].type.nbytes, given[-1])
         if result and results:
             self.values[result.name] = b.load(result.type.vector(PLANE_DIM), results, 0)
+
+    def _spilled(self, operand: Operand | None) -> list[Value]:
+        if operand is None:
+            return []
+        self.b.store(self._spill, 0, self.vector(operand).convert(I64))
+        return [self.b.address(self._spill)]
+
+    @cached_property
+    def _spill(self) -> Pointer:
+        return self.b.local(8 * PLANE_DIM)
 
     @cached_property
     def _used(self) -> set[Register]:
@@ -89,7 +122,7 @@ class Lowering(Flow):
 
     def _update(self, update: cube_nodes.Update) -> None:
         b, type, name = self.b, update.result.type, update.operation
-        with self._each(update.index, *update.values, result=update.result) as given:
+        with self._each(update, update.index, *update.values) as given:
             _, index, *values = given
             address = self.memories[update.memory] + index.convert(I64) * type.nbytes
             if update.memory != SHARED:
@@ -146,7 +179,9 @@ class Lowering(Flow):
                 )
             case cube_nodes.Reduce(result, operation, value):
                 values[result.name] = planes.reduce(operation, self.vector(value), mask)
-            case cube_nodes.MatrixProduct(fragments=fragments):
+            case cube_nodes.MatrixProduct(fragments=fragments, codes=codes):
+                if codes:
+                    planes.spread_codes(self.b, statement, [self.memories[each] for each in codes])
                 planes.multiply(self.b, statement, [self.memories[each] for each in fragments])
             case cube_nodes.FragmentPlace((row, column), _, columns, element):
                 cell = interleaved(lanes, self.held(element), 0)
@@ -165,24 +200,32 @@ class Lowering(Flow):
                 number := scalar_of(self.held(barrier))
             ) is not None:
                 self.values[result.name] = uniform(copies.barrier(number).count.convert(I32))
-            case cube_nodes.BarrierOperation(result, operation, barrier, amount):
-                with self._each(barrier, amount, result=result) as given:
+            case cube_nodes.BarrierOperation(_, operation, barrier, amount):
+                with self._each(statement, barrier, amount) as given:
                     given.append(copies.operate(operation, *given))
             case cube_nodes.Copy(kind, target, to, source, origin, nbytes, size, barrier):
-                with self._each(barrier, to, origin, nbytes, size) as (unit, number, *ends):
+                with self._each(statement, barrier, to, origin, nbytes, size) as (
+                    unit,
+                    number,
+                    *ends,
+                ):
                     ends[:2] = self.memories[target] + ends[0], self.memories[source] + ends[1]
                     copies.start(kind, ends, number, unit)
             case cube_nodes.BoxCopy(map, address, box, barrier=signalled):
                 shape = self.kernel.maps[map]
-                with self._each(signalled or address, address, *box) as (unit, number, *place):
+                with self._each(statement, signalled or address, address, *box) as (
+                    unit,
+                    number,
+                    *place,
+                ):
                     payload = shape.rows * shape.row_bytes
                     copies.start_box(
                         self.maps[map], payload, place, number if signalled else None, unit
                     )
             case cube_nodes.StoreGroup(operation, pending):
-                with self._each() as (unit,):
+                with self._each(statement) as (unit,):
                     copies.store_group(operation, pending, unit)
-            case cube_nodes.ProxyFence():
+            case cube_nodes.ProxyFence() | cube_nodes.Free():
                 pass
             case _:
                 super().statement(statement)

@@ -1,5 +1,6 @@
 """Exchanges, reductions and matrix products across the lanes of a plane."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -7,7 +8,7 @@ from accel_emu.backend.cpu.cubes.lanes import Held, Lanes, Runs, bits, scalar_of
 from accel_emu.ir import floats
 from accel_emu.ir.builder import Builder, Value
 from accel_emu.ir.cube_nodes import PLANE_DIM, MatrixProduct
-from accel_emu.ir.nodes import F32, I32, U32, Constant, Type
+from accel_emu.ir.nodes import F32, I32, U8, U32, Constant, Type
 from accel_emu.layout import dtypes
 
 _DEPTH, _ROWS_AT_ONCE = 16, 8
@@ -80,3 +81,15 @@ def multiply(b: Builder, product: MatrixProduct, addresses: Sequence[Value]) -> 
                 )
         for offset, total in zip(offsets, sums, strict=True):
             b.store(addresses[3], offset, total.get())
+
+
+def spread_codes(b: Builder, product: MatrixProduct, addresses: Sequence[Value]) -> None:
+    """A sum is undefined if anything in its row of A or its column of B is."""
+    row = U8.vector(product.columns)
+    columns = functools.reduce(
+        Value.maximum, (b.load(row, addresses[1], k * row.nbytes) for k in range(_DEPTH))
+    )
+    with b.loop(0, product.rows) as at:
+        (left,) = reduce("max", b.load(U8.vector(_DEPTH), addresses[0], at * _DEPTH), None).bases
+        old = b.load(row, addresses[2], at * row.nbytes)
+        b.store(addresses[3], at * row.nbytes, old.maximum(columns).maximum(left.splat(row.lanes)))

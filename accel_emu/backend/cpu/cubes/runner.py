@@ -103,12 +103,15 @@ class Runner:
         space.kernel = self.kernel
         return space
 
+    def _give_back(self, space: Workspace) -> None:
+        workspace.give_back(space)
+
     def _run_alone(self, grid: Grid, words: bytes) -> None:
         space, count = self._take(), grid.cubes
         self._function(_HEAD.pack(0, 1, space.address, space.own_control, 0, count, 0, 0) + words)
         if space.words[0]:
             self._see_through(grid, space, self._caller(space.own_control, 0, 0, words))
-        workspace.give_back(space)
+        self._give_back(space)
 
     def _caller(self, control: int, total: int, chunk: int, words: bytes) -> _Call:
         """A call that starts to claim cubes, or with -1 goes on."""
@@ -126,7 +129,7 @@ class Runner:
             try:
                 call(space, 0)
                 if not space.words[0] or self._see_through(grid, space, call):
-                    workspace.give_back(space)
+                    self._give_back(space)
             except BaseException as error:
                 control[_STOP] = 1
                 errors.append(
@@ -176,7 +179,7 @@ class Runner:
                 if is_idle or not self._see_through(grid, space, call):
                     stalled.append(space)
                 else:
-                    workspace.give_back(space)
+                    self._give_back(space)
             if not moved and not sum(self._strands(space).stop_converging() for space in stalled):
                 space = min(stalled, key=lambda each: int(each.header["cube"]))
                 advice = (

@@ -11,12 +11,22 @@ from accel_emu.backend.cpu.cubes import coroutines, flow, records
 from accel_emu.backend.cpu.cubes.coroutines import Slot
 from accel_emu.backend.cpu.cubes.lanes import MASK, uniform
 from accel_emu.backend.cpu.cubes.lowering import Lowering
-from accel_emu.backend.cpu.cubes.records import STRAND, Areas, Outcome, Status, record_at
+from accel_emu.backend.cpu.cubes.records import STRAND, Areas, Outcome, Status
 from accel_emu.backend.cpu.cubes.workspace_code import WorkspaceCode
 from accel_emu.ir import nodes, walk
 from accel_emu.ir.builder import Builder, Value
-from accel_emu.ir.cube_nodes import COUNTS, CUBE, PLANE, PLANE_DIM, SHARED, CubeKernel
+from accel_emu.ir.cube_nodes import (
+    COUNTS,
+    CUBE,
+    PLANE,
+    PLANE_DIM,
+    SHARED,
+    UNDEFINED,
+    WATCH,
+    CubeKernel,
+)
 from accel_emu.ir.nodes import BOOL, I32, I64, U32, Kernel, Pointer, Type
+from accel_emu.ir.records import Record, record_at
 from accel_emu.ir.uniformity import Uniformity
 
 _PATIENCE = 1024  # rounds for which busy spinners may keep all else waiting
@@ -45,7 +55,7 @@ class _Scheduler:
         )
         areas = records.lay_out(kernel, suspends, splits)
         base, control, *self.bounds = (b.scalar() for _ in range(6))
-        self.space = space = WorkspaceCode(b, base, control, areas)
+        self.space = space = WorkspaceCode(b, base, control, areas, kernel.hooks)
         self.code = Lowering(space, kernel, uniformity, splits)
         self.frames = Frames(areas, 0, [], [])
         self._take_parameters()
@@ -66,6 +76,9 @@ class _Scheduler:
                 code.values[parameter.name] = uniform(
                     word.convert(Type("u", type.bits)).bitcast(type)
                 )
+        if hooks := self.kernel.hooks:
+            self.space.watch = code.lanes.at(code.values[WATCH.name], word)
+            code.memories[UNDEFINED] = self.space.base + self.space.areas.check + hooks.undefined_at
         code.maps = [b.scalar() for _ in self.kernel.maps]
 
     def _cubes(self, suspends: bool) -> None:
@@ -88,6 +101,7 @@ class _Scheduler:
             self._locate(cube.get())
             with b.when(is_fresh.get()):
                 self.code.copies.begin_cube()
+                self.space.hook("begin", cube.get(), self.code.memories[SHARED])
                 if suspends:
                     self._begin_strands()
             if suspends:
@@ -96,6 +110,7 @@ class _Scheduler:
                 with b.loop(0, self.kernel.planes) as plane:
                     self._plane(plane, self._alive(plane), 0)
             self.code.copies.end_cube()
+            self.space.hook("end")
             self.space.charge((flow.cost(self.kernel.body) + 8) * self.kernel.planes)
             cube.set(cube.get() + 1)
             is_fresh.set(1)
@@ -133,7 +148,7 @@ class _Scheduler:
         if point is not None:
             dispatch.count = len(code.points)
 
-    def _strand(self, number: Value) -> records.Record:
+    def _strand(self, number: Value) -> Record:
         return record_at(STRAND, self.space.base + self.space.areas.strands, number)
 
     def _begin_strands(self) -> None:
@@ -183,6 +198,7 @@ class _Scheduler:
         b.leave(done, statuses.get().equals(0))
         with b.when(agrees.get() & statuses.get().equals(1 << Status.SYNCING)):
             self.code.progress.set(1)
+            self.space.hook("sync")
             with b.loop(0, header.strands) as number:
                 strand = self._strand(number)
                 strand.status = (strand.status < int(Status.DONE)).select(0, strand.status)

@@ -34,6 +34,8 @@ _FUNCTIONS = {
 
 class Workspace:
     kernel: CubeKernel  # the one that is running
+    on_finding: Callable[[], None]  # under the checker
+    is_quiet = False
 
     def __init__(self, nbytes: int) -> None:
         self.nbytes = max(nbytes, _LEAST_BYTES)
@@ -50,7 +52,9 @@ class Workspace:
 
     def _answer(self) -> None:
         request = self.header["request"]
-        if request == Request.PRINT:
+        if request == Request.FINDING:
+            self.on_finding()
+        elif request == Request.PRINT and not self.is_quiet:
             text = self.kernel.texts[self.header["number"]]
             words = (ctypes.c_uint64 * text.values).from_address(int(self.header["facts"][0]))
             sys.stdout.write(text.render(list(words)))

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
-from accel_emu.backend.cpu.cubes.records import CONTROL, HEADER, Areas, Outcome, Record, Request
+from accel_emu.backend.cpu.cubes.records import CONTROL, HEADER, Areas, Outcome, Request
 from accel_emu.ir.builder import Builder, Index, Value
+from accel_emu.ir.cube_nodes import Hooks
 from accel_emu.ir.nodes import I64
+from accel_emu.ir.records import Record
 
 _FUEL = 1 << 25  # statements between two polls: some milliseconds
 
@@ -12,10 +14,15 @@ _FUEL = 1 << 25  # statements between two polls: some milliseconds
 class WorkspaceCode:
     """Its first statement lets go of the interpreter's lock, and `finish` takes it back."""
 
-    def __init__(self, b: Builder, base: Value, control: Value, areas: Areas) -> None:
+    watch: Value  # the checker's state, once the parameters have been read
+
+    def __init__(
+        self, b: Builder, base: Value, control: Value, areas: Areas, hooks: Hooks | None
+    ) -> None:
         self.b, self.base, self.areas = b, base, areas
         self.header, self.control = Record(HEADER, base), Record(CONTROL, control)
         self.end = b.name()  # labels the block around all the work
+        self.hooks, self._words = hooks, b.local(8 * 32 * bool(hooks))
         self._fuel = b.variable(I64, _FUEL)
         self.header.thread = b.call(self.header.release)
 
@@ -42,6 +49,26 @@ class WorkspaceCode:
         header.thread = b.call(header.release)
         with b.when(answer.equals(0) | (self.control.stop > 0), is_rare=True):
             self.stop(Outcome.STOPPED)
+
+    def probe(self, routine: int | None, plane: Index, mask: Index, *arguments: Index) -> None:
+        """Calls a routine of the checker, if the kernel has it."""
+        if routine is None or not self.hooks:
+            return
+        b, given = self.b, [0, 1, self.watch, self.base + self.areas.check, plane, mask, *arguments]
+        for at, word in enumerate(given):
+            b.store(
+                self._words,
+                8 * at,
+                word.convert(I64) if isinstance(word, Value) else b.constant(I64, word),
+            )
+        b.call(
+            b.load(I64, self.watch, self.hooks.routines_at + 8 * routine), b.address(self._words)
+        )
+        with b.when(b.load(I64, self.watch, 0) > 0, is_rare=True):
+            self.ask(Request.FINDING)
+
+    def hook(self, name: str, *arguments: Index) -> None:
+        self.probe(getattr(self.hooks, name, None), 0, 0, *arguments)
 
     def charge(self, cost: Index) -> None:
         left = self._fuel.get() - cost

@@ -1,0 +1,1 @@
+"""Finds races, asynchronous hazards and undefined values: two passes, and their routines."""

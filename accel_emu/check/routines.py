@@ -1,0 +1,20 @@
+"""The checker's run-time support, by name. It serves every kernel, so it is compiled once."""
+
+from accel_emu.check import orders, phases, transfers
+from accel_emu.check.clocks import Routine
+from accel_emu.check.quick import QuickAccess
+from accel_emu.check.shadow import UnitAccess
+from accel_emu.ir.nodes import Kernel
+
+
+def build(name: str) -> Kernel:
+    if name.startswith("quick_"):
+        return QuickAccess(writes=name == "quick_write").b.kernel
+    if name in ("access", "transfer"):
+        return (UnitAccess() if name == "access" else transfers.Transfer()).b.kernel
+    routine = Routine()
+    if name.startswith("box"):
+        transfers.box(routine, int(name[-1]))
+    else:
+        next(getattr(x, name) for x in (orders, phases, transfers) if hasattr(x, name))(routine)
+    return routine.b.kernel

@@ -44,20 +44,43 @@ from accel_emu.layout.expression import Padding
 from accel_emu.layout.mapping import Axes, Mapping, axes
 from accel_emu.layout.swizzle import Swizzle, SwizzleMode
 from accel_emu.machine.arrays import as_numpy
+from accel_emu.machine.device import device
 from accel_emu.machine.dm import DmTensor, DmTensorView, DmTensorViewMut
 from accel_emu.machine.hbm import HbmTensor, HbmTensorView, HbmTensorViewMut
 from accel_emu.machine.host import HostTensor
 from accel_emu.machine.spec import RNGD, ChipSpec
 from accel_emu.machine.trace import Event, Trace
+from accel_emu.tensor_unit.adapter import i5, i9
 from accel_emu.tensor_unit.contraction import LaneMode
 from accel_emu.tensor_unit.engine import TuContext
 from accel_emu.tensor_unit.registers import TrfTensor, VrfTensor
 from accel_emu.tensor_unit.stream import Stream
-from accel_emu.tensor_unit.vector import (
+from accel_emu.tensor_unit.switch import SwitchConfig
+from accel_emu.tensor_unit.vector.operations import (
+    BinaryArgMode,
     ClipBinaryOpF32,
     ClipBinaryOpI32,
     FpBinaryOp,
+    FpDivBinaryOp,
+    FpMulAlu,
+    FpTernaryOp,
+    FpUnaryOp,
     FxpBinaryOp,
+    InterSliceReduceOpF32,
+    InterSliceReduceOpI32,
+    IntraSliceReduceOpF32,
+    IntraSliceReduceOpI32,
+    LogicBinaryOpF32,
+    LogicBinaryOpI32,
+    TernaryArgMode,
+)
+from accel_emu.tensor_unit.vector.tags import (
+    BitReq,
+    Branched,
+    Cmp,
+    GroupId,
+    Stash,
+    TagGuard,
     TagMode,
 )
 from accel_emu.tiles.descriptor import TensorMapInterleave
@@ -76,10 +99,14 @@ __all__ = [
     "Axes",
     "BackendError",
     "BarrierError",
+    "BinaryArgMode",
+    "BitReq",
+    "Branched",
     "CapacityError",
     "ChipSpec",
     "ClipBinaryOpF32",
     "ClipBinaryOpI32",
+    "Cmp",
     "Context",
     "DeadlockError",
     "DivisionByZeroError",
@@ -91,15 +118,26 @@ __all__ = [
     "Event",
     "ForeignTensorError",
     "FpBinaryOp",
+    "FpDivBinaryOp",
+    "FpMulAlu",
+    "FpTernaryOp",
+    "FpUnaryOp",
     "FxpBinaryOp",
+    "GroupId",
     "HardwareRuleError",
     "HbmTensor",
     "HbmTensorView",
     "HbmTensorViewMut",
     "HostTensor",
+    "InterSliceReduceOpF32",
+    "InterSliceReduceOpI32",
+    "IntraSliceReduceOpF32",
+    "IntraSliceReduceOpI32",
     "KernelAssertionError",
     "KernelError",
     "LaneMode",
+    "LogicBinaryOpF32",
+    "LogicBinaryOpI32",
     "Mapping",
     "MappingError",
     "MatrixLayout",
@@ -110,14 +148,18 @@ __all__ = [
     "ReadOnlyError",
     "ShufflePatternError",
     "StageMemoryConfig",
+    "Stash",
     "Stream",
     "StridedTile",
+    "SwitchConfig",
     "Swizzle",
     "SwizzleMode",
+    "TagGuard",
     "TagMode",
     "TensorMap",
     "TensorMapInterleave",
     "TensorWriter",
+    "TernaryArgMode",
     "Trace",
     "TrfTensor",
     "TuContext",
@@ -128,6 +170,7 @@ __all__ = [
     "as_numpy",
     "axes",
     "bf16",
+    "device",
     "f4e2m1",
     "f8e4m3",
     "f8e5m2",
@@ -135,7 +178,9 @@ __all__ = [
     "f32",
     "f64",
     "i4",
+    "i5",
     "i8",
+    "i9",
     "i16",
     "i32",
     "i64",

@@ -11,7 +11,8 @@ class Context(Machine):
     """A system of virtual chips.
 
     `backend` is "cpu", "cuda" or "auto". `check=False` turns off the tracking of races and
-    undefined values; the hardware's rules always hold.
+    undefined values; the hardware's rules always hold. `exact=True` sums a contraction's floats in
+    the chip's order, instead of the matrix library's.
     """
 
     def __init__(
@@ -21,8 +22,9 @@ class Context(Machine):
         backend: str | Backend = "auto",
         spec: ChipSpec = RNGD,
         check: bool = True,
+        exact: bool = False,
     ) -> None:
-        super().__init__(chips, backend, spec, check)
+        super().__init__(chips, backend, spec, check, exact)
         self.pdma, self.tdma = DmaContext(self, "pdma"), DmaContext(self, "tdma")
         self.main, self.sub = TuContext(self, "main"), TuContext(self, "sub")
 

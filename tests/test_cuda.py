@@ -10,8 +10,9 @@ import accel_emu as ae
 from accel_emu.backend import generic
 from accel_emu.backend.base import BoxMove
 from accel_emu.backend.cuda import arguments, boxes, nvrtc
-from accel_emu.ir import cuda, numerics
-from accel_emu.ir.program import Program, Step
+from accel_emu.ir import alu, cuda, numerics
+from accel_emu.ir.formulas import FIRST, Scalar, Source, apply
+from accel_emu.ir.program import Program
 from accel_emu.ir.reductions import REDUCTIONS, round_to_tf32
 from accel_emu.layout.dtypes import BITS
 from accel_emu.layout.traversal import RowAxis, Traversal
@@ -33,9 +34,9 @@ HAND_WRITTEN = {
     "move_rows": [{"BITS": bits, "SCATTER": way} for bits in (4, *WORDS) for way in (0, 1)],
 }
 PROGRAMS = [
-    *(Program((BITS[b], BITS[a]), (Step(cast),)) for (a, b), cast in numerics.CASTS.items()),
+    *(Program((BITS[b], BITS[a]), apply(cast, FIRST)) for (a, b), cast in numerics.CASTS.items()),
     *(Program(bits) for bits in [(4,), (16,), (64,), (4, 4), (4, 8), (8, 4)]),
-    Program((32, 32, 32), (Step(numerics.add_f32, source=1), Step(numerics.add_i32, scalar=0))),
+    Program((32, 32, 32), apply(alu.add, apply(alu.add_f, FIRST, Source(1)), Scalar(0)), 1),
 ]
 
 

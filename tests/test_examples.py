@@ -16,6 +16,15 @@ def test_each_example_passes_its_own_check(path, capsys):
     assert "equal" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize(
+    "path", sorted(EXAMPLES.glob("tensor_unit/*.py")), ids=lambda path: path.name
+)
+def test_each_pass_example_passes_its_own_check(path, exact, backend, capsys):
+    runpy.run_path(str(path))["main"](ae.Context(backend=backend, exact=exact))
+    assert "equal" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("stride", "padding", "dilation"), [(1, 0, 1), (1, 1, 1), (2, 1, 1), (3, 2, 2), (2, 0, 3)]
 )

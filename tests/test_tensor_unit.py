@@ -328,7 +328,7 @@ class TestRules:
         _, stream, trf = parts
         with refused(ae.HardwareRuleError, "takes i32 or f32"):
             stream().vector_init()
-        with refused(ae.HardwareRuleError, "takes ClipBinaryOpF32.ADD, not ClipBinaryOpI32"):
+        with refused(ae.HardwareRuleError, "takes an ae.ClipBinaryOpF32, not ClipBinaryOpI32"):
             tagged(stream(ae.f32)).vector_clip(ae.ClipBinaryOpI32.ADD_FXP, 1)
         with refused(ae.ArgumentError, "must be in VRF"):
             tagged(stream(ae.f32)).vector_clip(ae.ClipBinaryOpF32.ADD, trf)

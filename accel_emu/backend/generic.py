@@ -1,12 +1,15 @@
-"""The IR kernel that runs any program over any nest. It takes its loops at run time."""
+"""The IR kernel that runs any elementwise program over any nest. It takes its loops at run time."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from accel_emu.backend.batches import Batch
+from accel_emu.ir import formulas
 from accel_emu.ir.builder import Builder, Value
-from accel_emu.ir.nodes import I64, Kernel, Type
-from accel_emu.ir.program import Cells, Program
+from accel_emu.ir.formulas import Fold, Scalar, Source
+from accel_emu.ir.nodes import I64, U32, Kernel, Type
+from accel_emu.ir.program import Cells, Program, cell_type
 from accel_emu.layout.nest import Loop
 
 _MOST_CELLS_PER_ITEM = 1 << 14
@@ -24,7 +27,22 @@ class Frame:
         operands = [(Cells(b, b.pointer(), bits, aligned), b.scalar()) for bits in program.bits]
         self.arrays = [array for array, _ in operands]
         self.origins = [origin for _, origin in operands]
-        self.scalars = [b.scalar() for _ in range(program.scalars)]
+        self.scalars = [b.scalar() for _ in range(program.words)]
+
+    def scalar(self, index: int, lanes: int) -> Value:
+        return self.scalars[index].convert(U32).splat(lanes)
+
+    def evaluate(self, sources: Sequence[Value], lanes: int) -> Value:
+        """The result of a program that has no folds."""
+        if self.program.is_fill:
+            return self.scalars[0].convert(cell_type(self.program.bits[0])).splat(lanes)
+
+        def leaf(each: Source | Scalar | Fold) -> Value:
+            assert not isinstance(each, Fold)
+            is_scalar = isinstance(each, Scalar)
+            return self.scalar(each.index, lanes) if is_scalar else sources[each.index]
+
+        return formulas.evaluate(self.program.formula, self.builder, lanes, leaf)
 
     def add_start(self, number: Value) -> None:
         """Takes a table of starting offsets as the next parameter, and adds one of its rows."""
@@ -63,7 +81,7 @@ def build(variant: Variant) -> Kernel:
             for c, whole in enumerate(variant.contiguous)
             if c
         ]
-        frame.arrays[0].store(indices[0], variant.program.evaluate(sources, frame.scalars, lanes))
+        frame.arrays[0].store(indices[0], frame.evaluate(sources, lanes))
 
     if variant.on_gpu:
         move(frame.origins)

@@ -215,11 +215,11 @@ def _two_over_pi() -> list[float]:
     return [(bits >> 1200 - 53 * (n + 1)) % 2**53 / 2**53 for n in range(22)]
 
 
-def _quarter_turns(x: Value) -> tuple[Value, Value]:
+def _quarter_turns(x: Value, is_small: bool) -> tuple[Value, Value]:
     """The quadrant, and the angle from its axis."""
     b, wide = x.builder, x.convert(F64)
     pieces = _two_over_pi()[: 22 if _is_double(x) else 4]
-    turns, rest = b.variable(F64), b.variable(F64)
+    turns, rest = b.variable(wide.type), b.variable(wide.type)
 
     def accumulate(numbers: range) -> None:
         # Whole turns are dropped from each exact product, and the sum keeps its error.
@@ -235,20 +235,23 @@ def _quarter_turns(x: Value) -> tuple[Value, Value]:
         turns.set(total)
         rest.set(error)
 
-    with b.when(absolute(wide) < 2.0**20):
-        product = wide * pieces[0]
-        turns.set(product)
-        rest.set(_fma(wide, pieces[1] * 2.0**-53, _fma(wide, pieces[0], negate(product))))
-    with b.otherwise():
-        accumulate(range(len(pieces)))
+    product = wide * pieces[0]
+    turns.set(product)
+    rest.set(_fma(wide, pieces[1] * 2.0**-53, _fma(wide, pieces[0], negate(product))))
+    if not is_small:
+        with b.when(~(absolute(wide) < 2.0**20)):
+            turns.set(0.0)
+            rest.set(0.0)
+            accumulate(range(len(pieces)))
     k = turns.get().apply("rint")
     angle = ((turns.get() - k) + rest.get()) * (math.pi / 2)
     angle = (absolute(wide) < 0.75).select(wide, angle)
     return k.maximum(-(2.0**30)).convert(I32), angle.convert(x.type)
 
 
-def _sine_and_cosine(x: Value) -> tuple[Value, Value]:
-    quadrant, r = _quarter_turns(x)
+def sine_and_cosine(x: Value, is_small: bool = False) -> tuple[Value, Value]:
+    """An angle that is known to lie below 2**20 needs no branch, so it may be a vector."""
+    quadrant, r = _quarter_turns(x, is_small)
     z, count = r * r, 10 if _is_double(x) else 6
     odd, even = ([(-1) ** n / math.factorial(2 * n + k) for n in range(count)] for k in (1, 0))
     s, c = copysign(_fma(r * z, _polynomial(z, odd[1:]), r), r), _polynomial(z, even)
@@ -261,15 +264,15 @@ def _sine_and_cosine(x: Value) -> tuple[Value, Value]:
 
 
 def sin(x: Value) -> Value:
-    return _sine_and_cosine(x)[0]
+    return sine_and_cosine(x)[0]
 
 
 def cos(x: Value) -> Value:
-    return _sine_and_cosine(x)[1]
+    return sine_and_cosine(x)[1]
 
 
 def tan(x: Value) -> Value:
-    sine, cosine = _sine_and_cosine(x)
+    sine, cosine = sine_and_cosine(x)
     return sine / cosine
 
 

@@ -1,4 +1,4 @@
-"""The chip's conversions and additions, written once in the IR so both back ends give its bits.
+"""The chip's conversions, written once in the IR so both back ends give its bits.
 
 Every function takes and gives bit patterns in unsigned lanes. A 4-bit value is the low half of
 a byte, whose high half is arbitrary.
@@ -13,14 +13,14 @@ from accel_emu.layout import dtypes
 Function = Callable[..., Value]
 
 SIGN, MAGNITUDE = 0x80000000, 0x7FFFFFFF
-INFINITY, _QUIET_NAN, _LEAST_NORMAL = 0x7F800000, 0x7FC00000, 0x00800000
+INFINITY, QUIET_NAN, _LEAST_NORMAL = 0x7F800000, 0x7FC00000, 0x00800000
 
 
-def _flush(bits: Value) -> Value:
+def flush(bits: Value) -> Value:
     """The chip has no f32 subnormals, and one NaN."""
     magnitude = bits & MAGNITUDE
     finite = (magnitude < _LEAST_NORMAL).select(bits & SIGN, bits)
-    return (magnitude > INFINITY).select(_QUIET_NAN, finite)
+    return (magnitude > INFINITY).select(QUIET_NAN, finite)
 
 
 def round_to_even(bits: Value, dropped: int) -> Value:
@@ -28,11 +28,23 @@ def round_to_even(bits: Value, dropped: int) -> Value:
 
 
 def _bf16_to_f32(bits: Value) -> Value:
-    return _flush(bits.convert(U32) << 16)
+    return flush(bits.convert(U32) << 16)
 
 
 def _f32_to_bf16(bits: Value) -> Value:
-    return round_to_even(_flush(bits), 16).convert(Type("u", 16))
+    return round_to_even(flush(bits), 16).convert(Type("u", 16))
+
+
+def relu_to_bf16(bits: Value) -> Value:
+    clean = flush(bits)
+    return _f32_to_bf16((clean < SIGN).select(clean, 0))
+
+
+def _f4e2m1_to_f32(bits: Value) -> Value:
+    word = bits.convert(U32)
+    magnitude = word & 7
+    finite = (magnitude < 2).select(magnitude * (126 << 23), (magnitude << 22) + (126 << 23))
+    return (word & 8) << 28 | finite
 
 
 def _widen_f8(bits: Value, fraction: int, bias: int) -> tuple[Value, Value, Value]:
@@ -47,13 +59,13 @@ def _widen_f8(bits: Value, fraction: int, bias: int) -> tuple[Value, Value, Valu
 
 def _f8e4m3_to_f32(bits: Value) -> Value:
     sign, magnitude, finite = _widen_f8(bits, fraction=3, bias=7)
-    return magnitude.equals(0x7F).select(_QUIET_NAN, sign | finite)
+    return magnitude.equals(0x7F).select(QUIET_NAN, sign | finite)
 
 
 def _f8e5m2_to_f32(bits: Value) -> Value:
     sign, magnitude, finite = _widen_f8(bits, fraction=2, bias=15)
     return sign | (magnitude > 0x7C).select(
-        _QUIET_NAN, magnitude.equals(0x7C).select(INFINITY, finite)
+        QUIET_NAN, magnitude.equals(0x7C).select(INFINITY, finite)
     )
 
 
@@ -90,6 +102,7 @@ def _wrap(width: int) -> Function:
 
 CASTS: dict[tuple[dtypes.DType, dtypes.DType], Function] = {
     (dtypes.bf16, dtypes.f32): _bf16_to_f32,
+    (dtypes.f4e2m1, dtypes.f32): _f4e2m1_to_f32,
     (dtypes.f8e4m3, dtypes.f32): _f8e4m3_to_f32,
     (dtypes.f8e5m2, dtypes.f32): _f8e5m2_to_f32,
     (dtypes.f32, dtypes.bf16): _f32_to_bf16,
@@ -104,11 +117,3 @@ CASTS: dict[tuple[dtypes.DType, dtypes.DType], Function] = {
     (dtypes.i32, dtypes.f32): lambda bits: bits.bitcast(I32).convert(F32).bitcast(U32),
     (dtypes.f32, dtypes.i32): lambda bits: bits.bitcast(F32).convert(I32).bitcast(U32),
 }
-
-
-def add_i32(left: Value, right: Value) -> Value:
-    return left + right
-
-
-def add_f32(left: Value, right: Value) -> Value:
-    return _flush((_flush(left).bitcast(F32) + _flush(right).bitcast(F32)).bitcast(U32))

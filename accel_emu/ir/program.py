@@ -1,42 +1,37 @@
-"""Elementwise programs: what happens to each cell on its way through a plan."""
+"""Programs: what happens to each cell on its way through a plan."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
+from accel_emu.ir import formulas
 from accel_emu.ir.builder import Builder, Index, Value
+from accel_emu.ir.formulas import FIRST, Formula
 from accel_emu.ir.nodes import U8, U32, Pointer, Type
-from accel_emu.ir.numerics import Function
-
-
-class Step(NamedTuple):
-    """Applies a function to the running value and, if it has one, to a further operand."""
-
-    function: Function
-    source: int | None = None  # the operand's index among the sources
-    scalar: int | None = None  # or among the 32-bit scalars
 
 
 class Program(NamedTuple):
-    """Starts from the first source, or with no source from scalar 0. With no steps it is a copy."""
+    """By default a copy of the one source, or with no source a fill with one 64-bit scalar."""
 
     bits: tuple[int, ...]  # the width of a cell in the destination, then in each source
-    steps: tuple[Step, ...] = ()
+    formula: Formula = FIRST
+    scalars: int = 0
 
     @property
     def is_copy(self) -> bool:
-        return not self.steps and self.bits == (self.bits[0],) * 2
+        return self.formula == FIRST and self.bits == (self.bits[0],) * 2
 
     @property
-    def scalars(self) -> int:
-        return (len(self.bits) == 1) + sum(step.scalar is not None for step in self.steps)
+    def is_fill(self) -> bool:
+        return self.formula == FIRST and len(self.bits) == 1
 
-    def evaluate(self, sources: Sequence[Value], scalars: Sequence[Value], lanes: int) -> Value:
-        value = sources[0] if sources else scalars[0].convert(cell_type(self.bits[0])).splat(lanes)
-        for function, source, scalar in self.steps:
-            operands = [] if source is None else [sources[source]]
-            operands += [] if scalar is None else [scalars[scalar].convert(U32).splat(lanes)]
-            value = function(value, *operands)
-        return value
+    @property
+    def words(self) -> int:
+        """The scalars that a launch is given."""
+        return 1 if self.is_fill else self.scalars
+
+    @property
+    def folds(self) -> bool:
+        """Whether its plans have more columns, as `layout.sequences` describes."""
+        return any(isinstance(part, formulas.Fold) for part in formulas.walk(self.formula))
 
 
 def cell_type(bits: int) -> Type:

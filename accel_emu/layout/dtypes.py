@@ -1,6 +1,7 @@
 """The element types. Each is a NumPy dtype, so it also works with `astype` and `np.zeros`."""
 
 import math
+import struct
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -40,6 +41,8 @@ BITS = {dtype: 4 if dtype in (i4, f4e2m1) else 8 * dtype.itemsize for dtype in N
 
 def as_dtype(value: Any) -> DType:
     """One of the supported dtypes, in native byte order, from its name or what `np.dtype` takes."""
+    if isinstance(value, np.dtype) and value in NAMES:
+        return value
     dtype: DType | None
     try:
         # To NumPy, "i8" is eight bytes.
@@ -97,3 +100,15 @@ def scalar_bits(value: Any, dtype: DType) -> int:
     if not limits.min <= number <= limits.max:
         raise ArgumentError(f"{NAMES[dtype]} holds {limits.min} to {limits.max}, not {value}")
     return int(number) % (1 << BITS[dtype])
+
+
+_FLOAT, _WORD = struct.Struct("f"), struct.Struct("I")
+
+
+def word_of(value: Any, dtype: DType) -> int:
+    """`scalar_bits` for i32 and f32, quickly for Python's own numbers."""
+    if type(value) is float and dtype is f32 and abs(value) < 1e38:
+        return int(_WORD.unpack(_FLOAT.pack(value))[0])
+    if type(value) is int and dtype is i32 and abs(value) < 2**31:
+        return value & 0xFFFFFFFF
+    return scalar_bits(value, dtype)

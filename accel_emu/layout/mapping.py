@@ -14,6 +14,7 @@ from accel_emu.layout.expression import (
     Cell,
     Expression,
     Operation,
+    Padding,
     axes_of,
     cell_at,
     pair,
@@ -64,7 +65,12 @@ class Mapping:
 
     def with_plain_padding(self) -> "Mapping":
         """This mapping with `#` for each `#{!}`."""
-        return read((self._text.replace("#{!}", "#"), self.scope)) if "!" in self._text else self
+        return self.repadded(Padding.BOTTOM, Padding.TOP)
+
+    def repadded(self, old: Padding, new: Padding) -> "Mapping":
+        """This mapping with one kind of padding turned into another."""
+        text = self._text.replace(f"{old.value} ", f"{new.value} ")
+        return self if text == self._text else read((text, self.scope))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Mapping) and self.expression == other.expression

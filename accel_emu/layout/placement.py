@@ -140,12 +140,37 @@ def fit(nests: Sequence[Nest], digits: Digits) -> list[Mode] | None:
     return modes
 
 
+def _fit_all(nests: Sequence[Nest], digits: Digits) -> list[Mode] | None:
+    # Weights that no sum of addresses can cancel fold all the sources into one column.
+    weights = {column: 1 << 64 * (column - 1) for column in range(1, len(nests[0].offsets))}
+    return fit([nest.append(weights).select(0, -1) for nest in nests], digits)
+
+
+def reading(nests: Sequence[Nest], digits: Digits) -> Placement:
+    """A placement that moves as the sources of `nests` do, where strides can say that."""
+    modes = _fit_all(nests, digits)
+    is_forward = modes is not None and all(mode.stride >= 0 for mode in modes)
+    return placement(modes or ()) if is_forward else private(digits)
+
+
 def compact(nests: Sequence[Nest], digits: Digits) -> Placement:
     """A placement for the destination of `nests` that stores once what they read as one."""
-    # Weights that no sum of addresses can cancel fold all the sources into one column.
-    weights = {column: 1 << 64 * column for column in range(1, len(nests[0].offsets))}
-    modes = fit([nest.append(weights).select(0, -1) for nest in nests], digits)
+    modes = _fit_all(nests, digits)
     return private(digits) if modes is None else packed(modes)
+
+
+def compact_folded(nests: Sequence[Nest], digits: Digits) -> Placement:
+    """The same where many cells meet in one position. Only whole digits can be replicas."""
+
+    def repeats(nest: Nest, mode: Mode) -> bool:
+        span = mode.period * mode.extent
+        return nest.offsets[0] % span < mode.period and any(
+            not any(moves) and 0 < step <= mode.period and step * extent % span == 0
+            for extent, (step, *moves) in nest.loops
+        )
+
+    modes = _modes(digits)
+    return packed(m._replace(stride=not all(repeats(nest, m) for nest in nests)) for m in modes)
 
 
 @lru_cache(maxsize=4096)

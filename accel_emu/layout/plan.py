@@ -223,6 +223,11 @@ def live_count(digits: Digits) -> int:
     return sum(box.cells for box in live_boxes(digits))
 
 
+def live_reach(digits: Digits) -> int:
+    """One past the last live position."""
+    return 1 + max(box.last(0) for box in live_boxes(digits))
+
+
 def plan_move(source: Digits, destination: Digits, context: str) -> Plan:
     """Fills every live cell of the destination. `context` opens the message of an error.
 

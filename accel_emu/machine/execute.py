@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from accel_emu.backend.base import Backend, Operand
 from accel_emu.errors import Site
-from accel_emu.ir.program import Program, Step
+from accel_emu.ir.formulas import FIRST, Formula
+from accel_emu.ir.program import Program
 from accel_emu.layout import placement as placements
 from accel_emu.layout import regions
 from accel_emu.layout.digits import Digit, Group, is_solid
@@ -17,16 +18,16 @@ from accel_emu.layout.plan import Plan, live_boxes
 from accel_emu.layout.regions import Box
 from accel_emu.machine import holes, rules
 from accel_emu.machine.capacity import HbmClaim, Lease
-from accel_emu.machine.holes import Holes
+from accel_emu.machine.dependence import carried_holes
 from accel_emu.machine.machine import Machine
 from accel_emu.machine.shape import HBM, Shape
-from accel_emu.machine.storage import Ref, Storage
+from accel_emu.machine.storage import Ref, Storage, addressed
 
 
 class Work(NamedTuple):
     """What happens to each cell between the sources and the destination."""
 
-    steps: tuple[Step, ...] = ()
+    formula: Formula = FIRST
     scalars: tuple[int, ...] = ()
 
 
@@ -54,31 +55,17 @@ def settle(storage: Storage, nbytes: int, source: Lease | None = None) -> Ref:
     return tuple.__new__(Ref, (storage, shape, 0, False, None))  # twice as fast as Ref(...)
 
 
-def new(machine: Machine, shape: Shape, dtype: DType, site: Site) -> Ref:
-    room = reserve(machine, shape, dtype)
+def undefined(machine: Machine, shape: Shape, dtype: DType, site: Site) -> Storage:
     storage = Storage.allocate(machine, dtype, shape, site, placements.private(shape.digits))
     if machine.check:
         cause = f"the {shape.memory.label} tensor made at {site}, where nothing wrote to it"
         storage.holes = holes.holes_in(shape.live, holes.Origin(cause, site))
-    return settle(storage, room)
+    return storage
 
 
-def addressed(plan: Plan, sources: Sequence[Ref]) -> tuple[Plan, list[Operand]]:
-    """The plan with its sources' positions turned into addresses, and where those count from."""
-    operands: list[Operand] = []
-    for source in sources:
-        storage = source.storage
-        plan, offset = address(plan, len(operands) + 1, storage.placement, source.start)
-        operands.append((storage.buffer, storage.origin + offset))
-    return plan, operands
-
-
-def _carried_holes(plan: Plan, sources: Sequence[Ref]) -> Holes:
-    found: Holes = ()
-    for column, source in enumerate(sources, 1):
-        if source.storage.holes:
-            found += source.holes(plan, column)
-    return found
+def new(machine: Machine, shape: Shape, dtype: DType, site: Site) -> Ref:
+    room = reserve(machine, shape, dtype)
+    return settle(undefined(machine, shape, dtype, site), room)
 
 
 class Recipe:
@@ -91,18 +78,21 @@ class Recipe:
         shape: Shape,
         dtype: DType,
         source_bits: tuple[int, ...],
-        steps: tuple[Step, ...],
+        formula: Formula,
+        scalars: int,
         may_borrow: bool,
         placement: Placement | None,
     ) -> None:
         self.shape, self.dtype, self.command = shape, dtype, None
-        if may_borrow and not steps and (modes := placements.fit(reads.nests, shape.digits)):
+        program = Program((BITS[dtype], *source_bits), formula, scalars)
+        is_copy = formula == FIRST
+        if may_borrow and is_copy and (modes := placements.fit(reads.nests, shape.digits)):
             self.placement = placements.placement(modes)
             (self.origin,) = (nest.offsets[1] for nest in reads.nests if nest.offsets[0] == 0)
             return
-        self.placement = placement or placements.compact(reads.nests, shape.digits)
+        choose = placements.compact_folded if program.folds else placements.compact
+        self.placement = placement or choose(reads.nests, shape.digits)
         self.nbytes = byte_size(dtype, self.placement.cells)
-        program = Program((BITS[dtype], *source_bits), steps)
         self.command = backend.command(address(reads, 0, self.placement)[0], program)
 
     def make(
@@ -132,11 +122,10 @@ def produce(
     """New storage that a plan fills. Unless a placement is given, replicas are stored once."""
     first, (reads, operands) = sources[0].storage, addressed(plan, sources)
     bits, may_borrow = _bits(sources), may_borrow and not first.exported
-    how = recipe(
-        first.machine.backend, reads, shape, dtype, bits, work.steps, may_borrow, placement
-    )
-    result = how.make(first, operands, work.scalars, site)
-    result.holes = _carried_holes(plan, sources)
+    backend, (formula, scalars) = first.machine.backend, work
+    how = recipe(backend, reads, shape, dtype, bits, formula, len(scalars), may_borrow, placement)
+    result = how.make(first, operands, scalars, site)
+    result.holes = carried_holes(plan, sources, formula, scalars)
     return result
 
 
@@ -144,23 +133,33 @@ def _bits(sources: Sequence[Ref]) -> tuple[int, ...]:
     return tuple([BITS[source.storage.dtype] for source in sources])
 
 
-def write(destination: Ref, sources: Sequence[Ref], plan: Plan, work: Work = COPY) -> None:
-    """Fills a view. The sources must be other storages, or borrowers of the view's."""
+def write(
+    destination: Ref,
+    sources: Sequence[Ref],
+    plan: Plan,
+    work: Work = COPY,
+    only: tuple[Box, ...] | None = None,
+) -> None:
+    """Fills a view, or the part that `only` names.
+
+    The sources must be other storages, or borrowers of the view's.
+    """
     storage = destination.storage
     storage.make_writable()
     reads, operands = addressed(plan, sources)
     reads, offset = address(reads, 0, storage.placement, destination.start)
     bits = _bits([destination, *sources])
     operands.insert(0, (storage.buffer, storage.origin + offset))
-    storage.machine.backend.map(reads, Program(bits, work.steps), operands, work.scalars)
+    program = Program(bits, work.formula, len(work.scalars))
+    storage.machine.backend.map(reads, program, operands, work.scalars)
     if storage.machine.check:
-        written, undefined = destination.shape.live, _carried_holes(plan, sources)
-        if storage.has_padding or storage.is_reshaped:
-            undefined += holes.holes_in(_overwritable(destination.shape), storage.padding_origin())
+        written, unknown = only or destination.shape.live, carried_holes(plan, sources, *work)
+        if (storage.has_padding or storage.is_reshaped) and not only:
+            unknown += holes.holes_in(_overwritable(destination.shape), storage.padding_origin())
             written += _overwritable(destination.shape)
-        if storage.holes or undefined:
+        if storage.holes or unknown:
             size = storage.shape.size
-            storage.holes = holes.write(storage.holes, size, written, undefined, destination.start)
+            storage.holes = holes.write(storage.holes, size, written, unknown, destination.start)
 
 
 @lru_cache(maxsize=1024)

@@ -102,7 +102,7 @@ class Mask:
             loops = sorted(moving.loops, key=lambda loop: -loop.strides[column])
             codes = regions.view(self.codes, Nest(nest.offsets, tuple(loops)), column)
             loops += (loop for loop in nest.loops if not loop.strides[column])
-            for part, code in _runs(Nest(nest.offsets, tuple(loops)), 0, codes):
+            for part, code in runs(Nest(nest.offsets, tuple(loops)), 0, codes):
                 found += holes_in(regions.boxes([part], 0), self.origins[code - 1])
         return tuple(found)
 
@@ -123,7 +123,7 @@ def _period(codes: Array) -> int | None:
     return None
 
 
-def _runs(nest: Nest, index: int, codes: Array) -> Iterator[tuple[Nest, int]]:
+def runs(nest: Nest, index: int, codes: Array) -> Iterator[tuple[Nest, int]]:
     """Parts of one non-zero code. `codes` has a dimension for each loop from `index` on."""
     if (code := int(codes.max())) == 0:
         return
@@ -133,11 +133,11 @@ def _runs(nest: Nest, index: int, codes: Array) -> Iterator[tuple[Nest, int]]:
     changes = _changes(codes)
     if len(changes) > _MOST_BOXES and (period := _period(codes)):
         (blocks,) = nest.factor(index, period)
-        yield from _runs(blocks, index, codes.reshape(-1, period, *codes.shape[1:]))
+        yield from runs(blocks, index, codes.reshape(-1, period, *codes.shape[1:]))
         return
     edges = [0, *changes.tolist(), len(codes)]
     for start, stop in pairwise(edges):
-        yield from _runs(nest.narrow(index, start, stop), index + (stop - start > 1), codes[start])
+        yield from runs(nest.narrow(index, start, stop), index + (stop - start > 1), codes[start])
 
 
 State: TypeAlias = Holes | Mask

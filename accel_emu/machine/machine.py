@@ -1,6 +1,7 @@
 """The state that all engines of one context share."""
 
 import operator
+from functools import cache
 from typing import Any
 
 from accel_emu.backend.base import Backend
@@ -23,15 +24,28 @@ def integer(value: Any, name: str) -> int:
 class Geometry:
     """All that the hardware rules depend on. Interned, so that caches key on its identity."""
 
-    def __init__(self, spec: ChipSpec, chips: int) -> None:
+    def __init__(self, spec: ChipSpec, chips: int, pe: int | None) -> None:
+        """`pe` holds every tensor to the one size of each level that so many PEs have."""
         self.spec, self.chips = spec, chips
+        self.owner = f"@device(chip={chips}, pe={pe})" if pe else None
+        self.sizes = {
+            "chip": sorted({1, chips}),
+            "cluster": list(range(1, spec.clusters + 1)),
+            "slice": sorted(spec.slice_counts),
+        }
+        if pe:
+            slices, most = pe * min(spec.slice_counts), max(spec.slice_counts)
+            clusters = -(-slices // most)
+            self.sizes = {"chip": [chips], "cluster": [clusters], "slice": [min(slices, most)]}
 
 
-_geometries: dict[tuple[ChipSpec, int], Geometry] = {}
+geometry_of = cache(Geometry)
 
 
 class Machine:
-    def __init__(self, chips: int, backend: str | Backend, spec: ChipSpec, check: bool) -> None:
+    def __init__(
+        self, chips: int, backend: str | Backend, spec: ChipSpec, check: bool, exact: bool
+    ) -> None:
         self.chips = integer(chips, "chips")
         if self.chips < 1:
             raise ArgumentError(f"a context needs at least one chip, not {chips}")
@@ -39,8 +53,8 @@ class Machine:
             raise ArgumentError(f"spec must be a ChipSpec, not {spec!r}")
         if findings.is_collecting():
             backend, check = "cpu", True
-        self.spec, self.check = spec, bool(check)
-        self.geometry = _geometries.setdefault((spec, self.chips), Geometry(spec, self.chips))
+        self.spec, self.check, self.exact = spec, bool(check), bool(exact)
+        self.geometry = geometry_of(spec, self.chips, None)
         self.backend = select(backend)
         self.faults = self.backend.fault_log()
         self.trace = Trace()
@@ -60,7 +74,8 @@ class Machine:
         for lease in leases:
             if lease and lease not in (mine := by_memory.setdefault(lease.memory, [])):
                 mine.append(lease)
-        for dry_run in (True,) if only_check else (True, False):
+        # One memory refuses before it changes; of several, all must agree first.
+        for dry_run in (True, False) if len(by_memory) > 1 and not only_check else (only_check,):
             for memory, mine in by_memory.items():
                 memory.use(mine, dry_run)
 

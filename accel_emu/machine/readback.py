@@ -12,10 +12,9 @@ from accel_emu.layout import dtypes, regions
 from accel_emu.layout.dtypes import BITS, Array
 from accel_emu.layout.expression import Axis
 from accel_emu.layout.plan import Plan, plan_by_axes
-from accel_emu.machine import execute
 from accel_emu.machine.holes import Holes
 from accel_emu.machine.shape import Shape
-from accel_emu.machine.storage import Ref
+from accel_emu.machine.storage import Ref, addressed
 
 
 @lru_cache(maxsize=1024)
@@ -29,7 +28,7 @@ def download(source: Ref, plan: Plan, size: int, holes: Holes) -> Array:
     """A flat array that a plan fills. Its holes, and the cells that it skips, hold poison."""
     dtype, backend = source.storage.dtype, source.storage.machine.backend
     buffer = backend.allocate(size * dtype.itemsize)
-    reads, operands = execute.addressed(plan, [source])
+    reads, operands = addressed(plan, [source])
     backend.map(reads, Program((8 * dtype.itemsize, BITS[dtype])), [(buffer, 0), *operands])
     array = backend.to_host(buffer).view(dtype)
     source.storage.machine.faults.raise_first()
@@ -54,11 +53,15 @@ def _by_axes(shape: Shape, axes: tuple[Axis, ...]) -> tuple[Plan, tuple[int, ...
     return plan_by_axes(shape.digits, axes)
 
 
-def peek(source: Ref, order: tuple[str, ...]) -> "np.ma.MaskedArray[Any, Any]":
-    axes = {axis.name: axis for axis in source.shape.axes}
+def ordered(axes: tuple[str, ...], order: tuple[str, ...]) -> tuple[str, ...]:
     if order and sorted(map(str, order)) != sorted(axes):
         raise ArgumentError(f"peek takes each of {', '.join(axes)} once, or none, not {order}")
-    plan, sizes = _by_axes(source.shape, tuple(axes[name] for name in order or axes))
+    return order or axes
+
+
+def peek(source: Ref, order: tuple[str, ...]) -> "np.ma.MaskedArray[Any, Any]":
+    axes = {axis.name: axis for axis in source.shape.axes}
+    plan, sizes = _by_axes(source.shape, tuple(axes[name] for name in ordered(tuple(axes), order)))
     size, holes = math.prod(sizes), source.holes(plan)
     values = download(source, plan, size, holes)
     undefined = ~defined_mask(size, regions.boxes(plan.nests, 0), holes)

@@ -20,26 +20,25 @@ def choices(numbers: tuple[int, ...] | list[int]) -> str:
     return f"{', '.join(map(str, others))} or {last}" if others else str(last)
 
 
+def check_levels(geometry: Geometry, shape: Shape) -> None:
+    for level, allowed in geometry.sizes.items():
+        if (mapping := shape.levels.get(level)) and mapping.size not in allowed:
+            fits = next((n for n in allowed if n > mapping.size), None)
+            mend = (
+                f'pad it: {level}="{mapping.apply("#", fits)}"' if fits else "move a part inwards"
+            )
+            owner = f"a context of {geometry.chips}" if level == "chip" else "the chip"
+            raise HardwareRuleError(
+                f"{level} `{mapping}` has size {mapping.size}, but {geometry.owner or owner} takes "
+                f"{choices(allowed)}; {mend}"
+            )
+
+
 @lru_cache(maxsize=8192)
 def footprint(geometry: Geometry, shape: Shape, dtype: DType) -> int:
     """The bytes that a tensor takes in one chip's HBM or in one slice, if it may exist at all."""
     spec = geometry.spec
-    allowed = {
-        "chip": sorted({1, geometry.chips}),
-        "cluster": list(range(1, spec.clusters + 1)),
-        "slice": sorted(spec.slice_counts),
-    }
-    for level in SPATIAL:
-        if (mapping := shape.levels.get(level)) and mapping.size not in allowed[level]:
-            fits = next((n for n in allowed[level] if n > mapping.size), None)
-            mend = (
-                f'pad it: {level}="{mapping.apply("#", fits)}"' if fits else "move a part inwards"
-            )
-            owner = f"a context of {geometry.chips} takes" if level == "chip" else "the chip takes"
-            raise HardwareRuleError(
-                f"{level} `{mapping}` has size {mapping.size}, but {owner} "
-                f"{choices(allowed[level])}; {mend}"
-            )
+    check_levels(geometry, shape)
     inner = [mapping.size for level, mapping in shape.levels.items() if level not in SPATIAL]
     if inner[-1] * BITS[dtype] % 8:
         raise HardwareRuleError(

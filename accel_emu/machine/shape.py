@@ -11,6 +11,7 @@ from accel_emu.layout.expression import (
     Broadcast,
     Expression,
     Operation,
+    Padding,
     axes_of,
     pair,
     terms_of,
@@ -55,6 +56,7 @@ class Shape:
         self.mapping = mappings.concatenate(*self.stored.values())
         self.digits = self.mapping.digits
         self.size = self.mapping.size
+        self.origin = tuple(0 for level in SPATIAL if level in levels)
         mappings.check_axis_sizes(*levels.values())
         mappings.check_disjoint(self.mapping)
 
@@ -80,6 +82,15 @@ class Shape:
         used = set(axes_of(self.mapping.expression))
         return tuple(axis for axis in self.mapping.scope if axis in used)
 
+    @cached_property
+    def with_zeros_live(self) -> "Shape":
+        """The same positions, with an axis of its own for each term that has `#{0}` padding."""
+        levels = {
+            name: each if name in SPATIAL else Mapping(_name_zeros(each.expression), each.scope)
+            for name, each in self.levels.items()
+        }
+        return shape_of(self.memory, levels, self.pitch)
+
     def stride(self, level: str) -> int:
         """The positions from one index of a level to the next."""
         stride = 1
@@ -95,6 +106,15 @@ class Shape:
 
     def __str__(self) -> str:
         return ", ".join(f'{name}="{mapping}"' for name, mapping in self.levels.items())
+
+
+def _name_zeros(expression: Expression) -> Expression:
+    if not isinstance(expression, Operation):
+        terms = terms_of(expression)
+        return pair(*map(_name_zeros, terms)) if len(terms) > 1 else expression
+    if expression.operator == Padding.ZERO.value:
+        return Axis(f"({expression})", expression.size)
+    return Operation(_name_zeros(expression.inner), expression.operator, expression.amount)
 
 
 def shape_of(memory: Memory, levels: dict[str, Mapping], pitch: int | None = None) -> Shape:

@@ -25,7 +25,7 @@ from accel_emu.machine import execute, rules, windows
 from accel_emu.machine.holes import Origin, holes_in
 from accel_emu.machine.machine import Engine, Geometry, check_engine, integer
 from accel_emu.machine.shape import Memory, Shape, plan_between, read_beside, shape_of
-from accel_emu.machine.storage import Ref
+from accel_emu.machine.storage import Ref, addressed
 from accel_emu.machine.transfers import engines_between, route
 
 
@@ -62,7 +62,7 @@ def _run(source: Ref, parts: _Parts, shape: Shape, engine: Engine, operation: st
     machine, dtype = storage.machine, storage.dtype
     room = execute.reserve(machine, shape, dtype)
     # Replicas within a part stay replicas; the parts themselves may now differ.
-    placement = _placement(execute.addressed(parts.numbered, [source])[0], shape)
+    placement = _placement(addressed(parts.numbered, [source])[0], shape)
     result = execute.produce([source], parts.plan, shape, dtype, site, placement=placement)
     if parts.missing and machine.check:
         origin = Origin(f"padding, which the {operation} at {site} moved into a live cell", site)

@@ -22,6 +22,8 @@ class ChipSpec:
     lanes: int = 8
     accumulator_columns: int = 32
     accumulator_cells: int = 1024
+    reducer_slots: int = 8  # running results in the Vector engine's intra-slice reducer
+    transpose_columns: int = 32
     sequencer_loops: int = 8
     sequencer_steps: int = 65_536
 

@@ -1,12 +1,13 @@
 """The memory behind a tensor, and references to parts of it."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 from weakref import ref
 
-from accel_emu.backend.base import Buffer
+from accel_emu.backend.base import Buffer, Operand
 from accel_emu.errors import Site
-from accel_emu.ir.program import Program, Step
+from accel_emu.ir.program import Program
 from accel_emu.layout import placement as placements
 from accel_emu.layout import regions
 from accel_emu.layout.dtypes import BITS, DType, byte_size
@@ -34,6 +35,7 @@ class Storage:
     borrowed = False
     exported = False  # the user holds the array, and may write to it at any time
     has_padding = False  # whether padding is stored, and tracked among the holes
+    is_masked = False  # whether its `#{0}` padding was zeroed by `fetch_mask`
     is_reshaped = False  # so one view's padding may be another's live cells
 
     def __init__(
@@ -67,18 +69,18 @@ class Storage:
         borrower.origin, borrower.borrowers, borrower.borrowed = origin, self.borrowers, True
         return borrower
 
-    def copy_to(self, target: Placement, dtype: DType, steps: tuple[Step, ...] = ()) -> Buffer:
+    def _copy_to(self, target: Placement) -> Buffer:
         """A new buffer in which the live cells lie as `target` says."""
         backend = self.machine.backend
-        buffer = backend.allocate(byte_size(dtype, target.cells))
+        buffer = backend.allocate(byte_size(self.dtype, target.cells))
         plan = address(address(self.shape.identity, 1, self.placement)[0], 0, target)[0]
-        program = Program((BITS[dtype], BITS[self.dtype]), steps)
+        program = Program((BITS[self.dtype],) * 2)
         backend.map(plan, program, [(buffer, 0), (self.buffer, self.origin)])
         return buffer
 
     def rearrange(self, target: Placement) -> None:
         """Moves into a buffer of its own."""
-        self.buffer = self.copy_to(target, self.dtype)
+        self.buffer = self._copy_to(target)
         if self.borrowers:
             self.borrowers.discard(ref(self))
         self.placement, self.origin, self.borrowers, self.borrowed = target, 0, None, False
@@ -137,9 +139,9 @@ class Ref(NamedTuple):
     def corner(self) -> tuple[int, ...]:
         """The chip, and in DM the cluster and the slice, in which its first position lies."""
         shape = self.shape
-        levels = [level for level in SPATIAL if level in shape.levels]
         if not self.start:
-            return (0,) * len(levels)
+            return shape.origin
+        levels = SPATIAL[: len(shape.origin)]
         return tuple(self.start // shape.stride(name) % shape[name].size for name in levels)
 
     def holes(self, plan: Plan, column: int = 1) -> Holes:
@@ -155,3 +157,13 @@ class Ref(NamedTuple):
             (box, Origin(origin.cause + suffix, site) if origin.is_padding else origin)
             for box, origin in found
         )
+
+
+def addressed(plan: Plan, sources: Sequence[Ref]) -> tuple[Plan, list[Operand]]:
+    """The plan with its sources' positions turned into addresses, and where those count from."""
+    operands: list[Operand] = []
+    for source in sources:
+        storage = source.storage
+        plan, offset = address(plan, len(operands) + 1, storage.placement, source.start)
+        operands.append((storage.buffer, storage.origin + offset))
+    return plan, operands

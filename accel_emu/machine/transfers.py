@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from accel_emu.backend.base import Backend
 from accel_emu.errors import HardwareRuleError, user_site
+from accel_emu.ir.formulas import FIRST
 from accel_emu.layout.dtypes import BITS, NAMES, DType, byte_size, scalar_bits
 from accel_emu.layout.mapping import Spelling
 from accel_emu.layout.placement import Placement, address
@@ -95,7 +96,9 @@ def _prepare_move(
     # The host gives each 4-bit value a byte.
     bits = 8 * dtype.itemsize if source.memory is Memory.HOST else BITS[dtype]
     may_borrow = (source.memory, memory) == (Memory.HBM, Memory.DM) and not is_exported
-    recipe = execute.recipe(backend, reads, transfer.shape, dtype, (bits,), (), may_borrow, None)
+    recipe = execute.recipe(
+        backend, reads, transfer.shape, dtype, (bits,), FIRST, 0, may_borrow, None
+    )
     return transfer, rules.footprint(geometry, transfer.shape, dtype), recipe, offset
 
 

@@ -18,7 +18,7 @@ from accel_emu.layout.digits import (
 )
 from accel_emu.layout.expression import Padding, pair, terms_of
 from accel_emu.layout.mapping import Mapping, Spelling
-from accel_emu.layout.plan import live_boxes
+from accel_emu.layout.plan import live_reach
 from accel_emu.machine.machine import integer
 from accel_emu.machine.shape import Shape, derive, read_beside, shape_of
 from accel_emu.machine.storage import Ref
@@ -158,17 +158,13 @@ def reshape(ref: Ref, *levels: Spelling | None) -> Ref:
                 f"({old[level].size}) to `{mapping}` ({mapping.size})"
             )
         stride, size = old.stride(level), old.stored[level].size
-        if ref.windowed and ref.start // stride % size + _last_live(mapping) >= size:
+        if ref.windowed and ref.start // stride % size + live_reach(mapping.digits) > size:
             raise OutOfBoundsError(
                 f"this view is a window of a tensor, and {level} `{mapping}` would make cells "
                 "past that tensor's end live; keep the window's padding"
             )
     ref.storage.is_reshaped = True
     return _reveal(ref, ref._replace(shape=shape_of(old.memory, new.levels, old.pitch)), "reshape")
-
-
-def _last_live(mapping: Mapping) -> int:
-    return max(box.last(0) for box in live_boxes(mapping.digits))
 
 
 def repad(ref: Ref, operation: str, element: Spelling | None) -> Ref:

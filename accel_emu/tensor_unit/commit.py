@@ -1,39 +1,65 @@
-"""The Commit engine writes each live cell of a stream to its slice's DM, once."""
+"""The Commit Adapter, and the rules by which Commit writes each live cell to its slice's DM."""
 
 from functools import lru_cache
 
 from accel_emu.errors import HardwareRuleError
+from accel_emu.ir.numerics import relu_to_bf16
 from accel_emu.layout import regions
 from accel_emu.layout.digits import padding_kinds
-from accel_emu.layout.dtypes import BITS, DType
+from accel_emu.layout.dtypes import BITS, DType, bf16, f32
 from accel_emu.layout.expression import Padding
 from accel_emu.layout.mapping import Spelling
-from accel_emu.layout.plan import Plan, live_boxes
+from accel_emu.layout.plan import Plan, live_reach
 from accel_emu.machine import rules
 from accel_emu.machine.machine import Geometry
-from accel_emu.machine.shape import Memory, Shape, plan_between, read_beside, shape_of
-from accel_emu.tensor_unit.collect import stored
-from accel_emu.tensor_unit.flow import agreed, check_same_slices, check_width
+from accel_emu.machine.shape import Shape, plan_between, read_beside
+from accel_emu.tensor_unit.cast import check_conversion
+from accel_emu.tensor_unit.flow import Flow
+from accel_emu.tensor_unit.rules import agreed, check_same_slices, check_width, stage
 from accel_emu.tensor_unit.sequencer import check_loops
 
 
-@lru_cache(maxsize=4096)
-def trimmed(geometry: Geometry, stream: Shape, dtype: DType, packet: Spelling | None) -> Shape:
+def _widths(geometry: Geometry, words: int) -> list[int]:
+    step = words * geometry.spec.write_bytes
+    return list(range(step, geometry.spec.flit_bytes + 1, step))
+
+
+@stage
+def commit_trim(flow: Flow, packet: Spelling | None) -> Flow:
     """Keeps the start of each flit: by default, the fewest words that hold its live cells."""
-    spec, old = geometry.spec, stream["packet"]
-    (stated,) = read_beside(stream, packet)
+    old, (stated,) = flow.shape["packet"], read_beside(flow.shape, packet)
     if stated:
-        widths = range(spec.write_bytes, spec.flit_bytes + 1, spec.write_bytes)
-        check_width("commit_trim", stated, dtype, list(widths))
-    live = 1 + max(box.last(0) for box in live_boxes(old.digits))
-    size = stated.size if stated else live + -live % (spec.write_bytes * 8 // BITS[dtype])
-    mapping = agreed("commit_trim", "packet", stated, old.apply("=", size))
-    return shape_of(Memory.STREAM, stream.levels | {"packet": mapping}, stream.pitch)
+        check_width("commit_trim", stated, flow.dtype, _widths(flow.geometry, 1))
+    live, word = live_reach(old.digits), flow.geometry.spec.write_bytes * 8 // BITS[flow.dtype]
+    size = stated.size if stated else live + -live % word
+    return flow.repacked(agreed("commit_trim", "packet", stated, old.apply("=", size)))
 
 
-@lru_cache(maxsize=4096)
-def committed(stream: Shape, element: Spelling | None) -> Shape:
-    return stored(stream, Memory.DM, element)
+def _check_cast(flow: Flow, dtype: DType) -> None:
+    check_conversion(flow, dtype, (bf16,) if flow.dtype == f32 else ())
+    check_width(flow.stage, flow.shape["packet"], f32, _widths(flow.geometry, 2))
+
+
+@stage
+def commit_cast(flow: Flow, dtype: DType) -> Flow:
+    _check_cast(flow, dtype)
+    return flow.converted(dtype)
+
+
+@stage
+def commit_cast_relu(flow: Flow, dtype: DType) -> Flow:
+    _check_cast(flow, dtype)
+    return flow.applied(relu_to_bf16).but(dtype=dtype)
+
+
+@stage
+def commit_valid_count_pack(flow: Flow, count: int) -> Flow:
+    packet = flow.shape["packet"]
+    if not 1 <= count <= packet.size:
+        raise HardwareRuleError(
+            f"commit_valid_count_pack keeps 1 to {packet.size} cells of `{packet}`, not {count}"
+        )
+    return flow.but(valid_count=count)
 
 
 @lru_cache(maxsize=4096)
@@ -44,13 +70,11 @@ def plan_commit(geometry: Geometry, stream: Shape, destination: Shape, dtype: DT
     if Padding.ZERO in padding_kinds(destination["element"].digits):
         raise HardwareRuleError(
             f"commit would leave the `#{{0}}` padding of `{destination['element']}` unwritten, "
-            "so it would not hold zeros; use `#`"
+            "so it would not hold zeros; use `#`, or fetch_mask"
         )
     rules.check_bursts(geometry, plan, destination, dtype, "commit")
     _check_packet_ends(plan, stream, destination)
-    # The sequencer walks the trimmed packets, which lie closer together than the stream's flits.
-    walked = shape_of(Memory.STREAM, stream.levels)
-    check_loops(geometry, plan_between(walked, destination, "commit"), 1, walked, "commit")
+    check_loops(geometry, plan, 1, stream, "commit")
     return plan
 
 

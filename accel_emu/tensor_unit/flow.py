@@ -1,126 +1,158 @@
-"""The values in a stream. They are described, and computed only where the pass ends."""
+"""The description of a stream. It holds no data, so a repeated pass finds each stage in a cache."""
 
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
-from accel_emu.errors import HardwareRuleError, MappingError, user_site
+from accel_emu.ir import formulas
+from accel_emu.ir.formulas import FIRST, Constant, Formula, Source
 from accel_emu.ir.numerics import CASTS, Function
-from accel_emu.ir.program import Step
-from accel_emu.layout.dtypes import BITS, NAMES, DType
+from accel_emu.layout.composition import compose, look_through
+from accel_emu.layout.dtypes import DType
 from accel_emu.layout.mapping import Mapping
+from accel_emu.layout.nest import Nest, divide
 from accel_emu.layout.plan import Plan
-from accel_emu.machine import execute
-from accel_emu.machine.capacity import Lease
-from accel_emu.machine.execute import COPY, Work
-from accel_emu.machine.machine import Geometry, Machine
-from accel_emu.machine.rules import choices
-from accel_emu.machine.shape import SPATIAL, Shape, plan_between
+from accel_emu.machine.machine import Engine, Geometry
+from accel_emu.machine.shape import Shape, plan_between, shape_of
 from accel_emu.machine.storage import Ref
 
+if TYPE_CHECKING:
+    from accel_emu.tensor_unit.vector.chain import Chain
 
-class Flow(NamedTuple):
-    """`work` applied to the sources, which all have the stream's shape."""
 
-    sources: tuple[Ref, ...]
+class Inputs(NamedTuple):
+    """All of a pass that its flow leaves out."""
+
+    engine: Engine
+    corner: tuple[int, ...]
+    tensors: tuple[Ref, ...]
+    scalars: tuple[int, ...]
+
+
+class Derived(Protocol):
+    """A source that is no tensor of the user's."""
+
+    def compute(self, inputs: Inputs) -> Ref: ...
+
+
+# The number of an input tensor, or None for the order of a fold.
+Column: TypeAlias = int | Derived | None
+
+
+class Part(NamedTuple):
+    """A digit of a position: its stride, its size, and the fold that it belongs to, if any."""
+
+    period: int
+    size: int
+    level: int | None = None  # 0 is the innermost
+
+
+def _spread(nests: Iterable[Nest], column: int, cuts: Iterable[tuple[int, int, int]]) -> list[Nest]:
+    """Divides a column by each period in turn, and adds quotient times stride to another."""
+    work = list(nests)
+    for period, target, stride in cuts:
+        work = divide(work, column, period, {target: stride})
+    return work
+
+
+@dataclass(frozen=True, eq=False)
+class Flow:
+    """`value` at each live position of `shape`. The plan pairs that with its columns' positions."""
+
+    geometry: Geometry
+    engine: str
+    stage: str
+    shape: Shape
     dtype: DType
-    leases: tuple[Lease | None, ...]  # the on-chip tensors that the pass reads
-    work: Work = COPY
+    plan: Plan
+    columns: tuple[Column, ...]
+    value: Formula = FIRST
+    is_masked: bool = False  # whether its `#{0}` padding does hold zeros
+    is_offset: bool = False  # whether it is i5 or i9, whose values are held as i32
+    valid_count: int | None = None
+    chain: "Chain | None" = None
 
-    @property
-    def shape(self) -> Shape:
-        return self.sources[0].shape
+    def but(self, **changes: Any) -> "Flow":
+        return replace(self, **changes)
 
-    @property
-    def machine(self) -> Machine:
-        return self.sources[0].storage.machine
+    def reading(self, column: Column, shape: Shape, dtype: DType) -> "Flow":
+        """A flow of the same pass that is just one source."""
+        return Flow(self.geometry, self.engine, self.stage, shape, dtype, shape.identity, (column,))
+
+    def shaped(self, **levels: Mapping) -> Shape:
+        return shape_of(self.shape.memory, self.shape.levels | levels)
+
+    def through(self, plan: Plan, shape: Shape) -> "Flow":
+        return self.but(shape=shape, plan=compose(plan, self.plan))
 
     def restated(self, shape: Shape, stage: str) -> "Flow":
         """The same cells in another order, or under other names."""
         if shape.digits == self.shape.digits:
-            return self.relabelled(shape)
-        return self._replace(sources=tuple(borrow(each, shape, stage) for each in self.sources))
+            return self.but(shape=shape)
+        return self.through(plan_between(self.shape, shape, stage), shape)
 
-    def relabelled(self, shape: Shape) -> "Flow":
-        """Every cell stays at its position."""
-        return self._replace(sources=tuple(Ref(each.storage, shape) for each in self.sources))
+    def moved(self, shape: Shape, cuts: Sequence[tuple[int, int]], start: int = 0) -> "Flow":
+        """Each period of a new position, in falling order, stands for a stride in the old one."""
+        nests = [nest.append(constant=start) for nest in shape.identity.nests]
+        nests = _spread(nests, 1, ((period, 2, stride) for period, stride in cuts))
+        return self.through(Plan(tuple(nest.select(0, 2) for nest in nests)), shape)
 
-    def converted(self, dtype: DType) -> "Flow":
-        if dtype == self.dtype:
-            return self
-        steps = (*self.work.steps, Step(CASTS[self.dtype, dtype]))
-        return self._replace(dtype=dtype, work=self.work._replace(steps=steps))
+    def repacked(self, packet: Mapping) -> "Flow":
+        """The start of each packet, or all of it with more padding."""
+        cuts = (packet.size, self.shape["packet"].size), (1, 1)
+        return self.moved(self.shaped(packet=packet), cuts)
 
-    def combined(self, function: Function, operand: Ref | int, stage: str) -> "Flow":
-        """Applies a function of the stream and a register tensor, or a constant's bits."""
-        steps, scalars = self.work
-        if isinstance(operand, int):
-            step = Step(function, scalar=len(scalars))
-            return self._replace(work=Work((*steps, step), (*scalars, operand)))
-        return Flow(
-            (*self.sources, borrow(operand, self.shape, stage)),
-            self.dtype,
-            (*self.leases, operand.storage.lease),
-            Work((*steps, Step(function, source=len(self.sources))), scalars),
-        )
+    def joined(self, plan: Plan, columns: tuple[Column, ...]) -> tuple["Flow", list[Source]]:
+        """Takes on the columns of another plan from the same positions."""
+        nests = look_through(self.plan.nests, 0, plan)
+        added = [Source(len(self.columns) + index) for index in range(len(columns))]
+        return self.but(plan=Plan(tuple(nests)), columns=self.columns + columns), added
 
-    def widened(self, plan: Plan) -> Plan:
-        """A plan from the stream's positions, with a column for each source."""
-        return _repeat_source(plan, len(self.sources)) if len(self.sources) > 1 else plan
+    def beside(self, other: "Flow") -> tuple["Flow", Formula]:
+        """Takes on another flow of the same shape, and gives that one's value."""
+        flow, added = self.joined(other.plan, other.columns)
+        return flow, formulas.substitute(other.value, dict(zip(other.sources, added, strict=True)))
 
-    def computed(self, plan: Plan, shape: Shape) -> Ref:
-        storage = execute.produce(
-            self.sources,
-            self.widened(plan),
-            shape,
-            self.dtype,
-            user_site(),
-            self.work,
-            may_borrow=True,
-        )
-        return Ref(storage, shape)
+    @property
+    def sources(self) -> list[Source]:
+        return [Source(index) for index in range(len(self.columns))]
 
+    def folded(self, shape: Shape, parts: Sequence[Part]) -> tuple["Flow", list[Source]]:
+        """Cells that differ only in folded parts meet. Gives each fold's order, innermost first.
 
-@lru_cache(maxsize=1024)
-def _repeat_source(plan: Plan, count: int) -> Plan:
-    return Plan(tuple(nest.select(0, *[1] * count) for nest in plan.nests))
+        `parts` run outermost first. Those that are kept make up the new shape's positions.
+        """
+        width = 1 + len(self.columns)
+        levels = sorted({part.level for part in parts if part.level is not None})
+        targets = {level: width + index for index, level in enumerate([*levels, None])}
+        strides, cuts = dict.fromkeys(targets, 1), []
+        for period, size, level in reversed(parts):
+            cuts.append((period, targets[level], strides[level]))
+            strides[level] *= size
+        nests: Iterable[Nest] = self.plan.nests
+        for _ in targets:
+            nests = [nest.append() for nest in nests]
+        nests = _spread(nests, 0, reversed(cuts))
+        plan = Plan(tuple(nest.select(-1, *range(1, targets[None])).merged() for nest in nests))
+        flow = self.but(shape=shape, plan=plan, columns=self.columns + (None,) * len(levels))
+        return flow, flow.sources[len(self.columns) :]
 
+    def applied(self, function: Function, *operands: Formula) -> "Flow":
+        return self.but(value=formulas.apply(function, self.value, *operands))
 
-def borrow(source: Ref, shape: Shape, stage: str) -> Ref:
-    """The source's present values in another shape, with no copy if strides can express it."""
-    plan, storage = plan_between(source.shape, shape, stage), source.storage
-    result = execute.produce([source], plan, shape, storage.dtype, storage.site, may_borrow=True)
-    return Ref(result, shape)
+    def converted(self, *dtypes: DType) -> "Flow":
+        flow = self
+        for dtype in dtypes:
+            if dtype != flow.dtype:
+                flow = flow.applied(CASTS[flow.dtype, dtype]).but(dtype=dtype)
+        return flow
 
-
-def flit_cells(geometry: Geometry, dtype: DType) -> int:
-    return geometry.spec.flit_bytes * 8 // BITS[dtype]
-
-
-def check_width(stage: str, packet: Mapping, dtype: DType, allowed: list[int]) -> None:
-    nbytes = packet.size * BITS[dtype] / 8
-    if nbytes not in allowed:
-        cells = choices([n * 8 // BITS[dtype] for n in allowed])
-        raise HardwareRuleError(
-            f"{stage} takes packets of {choices(allowed)} bytes, but `{packet}` of "
-            f"{NAMES[dtype]} has {nbytes:g}; use {cells} cells"
-        )
-
-
-def agreed(stage: str, level: str, stated: Mapping | None, expected: Mapping) -> Mapping:
-    """The mapping that a stage gives, as the user spelled it if they did."""
-    if stated is not None and stated.equivalent(expected):
-        return stated
-    tidy = expected.with_digits(expected.digits)
-    if stated is not None:
-        raise MappingError(f'{stage} gives {level}="{tidy}", not "{stated}"', expected=tidy)
-    return expected
-
-
-@lru_cache(maxsize=1024)
-def check_same_slices(stream: Shape, other: Shape, stage: str, role: str) -> None:
-    for level in SPATIAL:
-        if not stream[level].equivalent(other[level].with_plain_padding()):
-            raise MappingError(
-                f"{stage} works within each slice, but the stream has {level} `{stream[level]}` "
-                f"and {role} has `{other[level]}`; give both one mapping"
-            )
+    def fixed_columns(self, column: Column) -> dict[Source, Source | Constant]:
+        """The sources of one kind that have a single position, with that position."""
+        found: dict[Source, Source | Constant] = {}
+        for source, each in zip(self.sources, self.columns, strict=True):
+            at = 1 + source.index
+            seen = {end for nest in self.plan.nests for end in (nest.offsets[at], nest.last(at))}
+            if each is column and len(seen) == 1:
+                found[source] = Constant(*seen)
+        return found

@@ -1,30 +1,35 @@
-"""Computes a contraction as one batched matrix product.
+"""Computes a contraction as one batched matrix product, or else in the chip's order.
 
 Each loop over chips, clusters, slices, time, lanes and packets is classed by which operands move
 along it, and joins that product's batch, M, N or K. So a replica costs nothing.
 """
 
 import math
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 from accel_emu.backend.base import Backend, Buffer, Gemm
 from accel_emu.errors import user_site
-from accel_emu.ir.numerics import CASTS, add_i32
-from accel_emu.ir.program import Program, Step
+from accel_emu.ir import alu, formulas
+from accel_emu.ir.formulas import FIRST, Source
+from accel_emu.ir.numerics import CASTS, SIGN
+from accel_emu.ir.program import Program
 from accel_emu.layout import placement as placements
 from accel_emu.layout import regions
 from accel_emu.layout.digits import Digit
-from accel_emu.layout.dtypes import BITS, bf16, f8e4m3, f8e5m2, f32, i4, i8, i32
+from accel_emu.layout.dtypes import BITS, DType, bf16, byte_size, f8e4m3, f8e5m2, f32, i4, i8, i32
 from accel_emu.layout.nest import Loop, Nest
-from accel_emu.layout.placement import Mode, Placement
+from accel_emu.layout.placement import Mode, Placement, address
 from accel_emu.layout.plan import Plan, flat
 from accel_emu.layout.regions import Box
-from accel_emu.machine.holes import Origin, holes_in
+from accel_emu.machine import holes
+from accel_emu.machine.dependence import carried_holes
 from accel_emu.machine.shape import SPATIAL, Shape
-from accel_emu.machine.storage import Ref, Storage
-from accel_emu.tensor_unit.flow import Flow
+from accel_emu.machine.storage import Ref, Storage, addressed
+from accel_emu.tensor_unit import evaluation
+from accel_emu.tensor_unit.flow import Flow, Inputs, Part
+from accel_emu.tensor_unit.rules import Marked
 
 ACCUMULATORS = {bf16: f32, f8e4m3: f32, f8e5m2: f32, i8: i32, i4: i32}
 _RESULT, _PRODUCT, _LEFT, _RIGHT = range(4)
@@ -36,7 +41,7 @@ class Sums:
 
     product: Shape
     result: Shape
-    time: tuple[tuple[Digit, bool], ...]  # Time's digits, and whether each is summed
+    time: Marked
     tree: int  # how many neighbours in a packet are summed
 
 
@@ -58,14 +63,14 @@ def _digits(sums: Sums) -> list[tuple[Digit, int, int]]:
 
 
 @lru_cache(maxsize=1024)
-def _dependencies(sums: Sums) -> tuple[Plan, list[Box]]:
+def _dependencies(sums: Sums, is_masked: bool) -> tuple[Plan, list[Box]]:
     """A plan from each product to its sum, and the sums that take in padding."""
     loops = (
         Loop(d.live if strides[0] else d.size, tuple(strides)) for d, *strides in _digits(sums)
     )
     padding = [Nest((0, 0), tuple(loops)).merged()]
     plan = Plan(tuple(padding))
-    for box in sums.product.live:
+    for box in (sums.product.with_zeros_live if is_masked else sums.product).live:
         padding = regions.partition(padding, _PRODUCT, box)[1]
     return plan, regions.boxes(padding, _RESULT)
 
@@ -115,48 +120,117 @@ def _fold(sums: Sums, left: Placement, right: Placement) -> _Folding | None:
     )
 
 
-def _packed(flow: Flow, placement: Placement) -> Buffer:
-    """An operand as a matrix in the type that the back end multiplies, which holds it exactly."""
-    dtype = flow.machine.backend.gemm_dtype
-    flow = flow.converted(ACCUMULATORS[flow.dtype]).converted(f32).converted(dtype)
-    return flow.sources[0].storage.copy_to(placement, dtype, flow.work.steps)
+@lru_cache(maxsize=1024)
+def _folding(sums: Sums, *reads: Plan) -> _Folding:
+    """The plans give the addresses of each operand's sources."""
+    digits = sums.product.digits
+    found = [placements.reading(plan.nests, digits) for plan in reads]
+    while not (folding := _fold(sums, *found)):
+        found = [placements.coarsened(each, digits) for each in found]
+    return folding
 
 
-def _integer_gemm(backend: Backend, shape: Gemm, bits: int, left: Buffer, right: Buffer) -> Buffer:
+@lru_cache(maxsize=1024)
+def _widened(flow: Flow, dtype: DType) -> Flow:
+    """In a float type that holds its values exactly."""
+    wide = flow.but(dtype=i32) if flow.is_offset else flow.converted(ACCUMULATORS[flow.dtype])
+    return wide.converted(f32, dtype)
+
+
+def _integer_gemm(backend: Backend, shape: Gemm, run: int, left: Buffer, right: Buffer) -> Buffer:
     """Sums runs of K that are short enough to be exact in f32, and adds them as integers."""
-    run = 2**24 >> 2 * (bits - 1)
     cells = shape.batch * shape.m * shape.n
-    plans = [flat(cells, columns) for columns in (2, 3)]
     partial, totals = backend.allocate(4 * cells), list[Buffer]()
     for first in range(0, shape.k, run):
         backend.gemm(
             shape._replace(first=first, stop=min(shape.k, first + run)), partial, left, right
         )
-        steps = (Step(CASTS[f32, i32]), *[Step(add_i32, source=1)] * len(totals))
+        value = formulas.apply(CASTS[f32, i32], FIRST)
         buffers = [backend.allocate(4 * cells), partial, *totals]
-        program = Program((32,) * len(buffers), steps)
-        backend.map(plans[len(totals)], program, [(buffer, 0) for buffer in buffers])
+        total = formulas.apply(alu.add, value, Source(1)) if totals else value
+        program = Program((32,) * len(buffers), total)
+        backend.map(flat(cells, len(buffers)), program, [(buffer, 0) for buffer in buffers])
         totals = buffers[:1]
     return totals[0]
 
 
-def multiply(left: Flow, right: Flow, sums: Sums) -> Ref:
-    machine, site, dtype = left.machine, user_site(), ACCUMULATORS[left.dtype]
-    operands = left.sources[0], right.sources[0]
-    while not (folding := _fold(sums, *(each.storage.placement for each in operands))):
-        for storage, *_ in operands:
-            storage.rearrange(placements.coarsened(storage.placement, sums.product.digits))
-    shape = Gemm(*folding.sizes, first=0, stop=folding.sizes[3])
-    matrices = _packed(left, folding.left), _packed(right, folding.right)
-    if dtype == i32:
-        buffer = _integer_gemm(machine.backend, shape, BITS[left.dtype], *matrices)
-    else:
-        buffer = machine.backend.allocate(4 * folding.result.cells)
-        machine.backend.gemm(shape, buffer, *matrices)
-    result = Storage(machine, dtype, sums.result, site, buffer, folding.result)
-    if machine.check:
-        plan, padded = _dependencies(sums)
-        cause = f"the contraction at {site}, which summed padding (pad with real zeros instead)"
-        result.holes = holes_in(padded, Origin(cause, site))
-        result.holes += operands[0].holes(plan) + operands[1].holes(plan)
-    return Ref(result, sums.result)
+@dataclass(frozen=True, eq=False)
+class Product:
+    """Both operands in the shape of their product, which is never built, and the sums so far."""
+
+    left: Flow
+    right: Flow
+    sums: Sums
+
+    def summing(self, **changes: Any) -> "Product":
+        return replace(self, sums=replace(self.sums, **changes))
+
+    def compute(self, inputs: Inputs) -> Ref:
+        machine, site = inputs.engine.machine, user_site()
+        is_float = ACCUMULATORS[self.left.dtype] == f32
+        if machine.exact and is_float:
+            result = evaluation.compute(self._in_order, inputs, site).storage
+        else:
+            result = self._multiplied(inputs)
+        if machine.check:
+            # Zero times an arbitrary float may be a NaN.
+            is_masked = self.left.is_masked and (self.right.is_masked or not is_float)
+            cause = f"the contraction at {site}, which summed padding (pad with real zeros instead)"
+            padded = holes.holes_in(
+                _dependencies(self.sums, is_masked)[1], holes.Origin(cause, site)
+            )
+            result.holes = holes.write(result.holes, result.shape.size, (), padded, 0)
+        return Ref(result, self.sums.result)
+
+    @cached_property
+    def _in_order(self) -> Flow:
+        """A pairwise tree within each packet, and then one sum along time."""
+        flow, weight = _widened(self.left, f32).beside(_widened(self.right, f32))
+        flow, product, tree = (
+            flow.applied(alu.multiply_f, weight),
+            self.sums.product,
+            self.sums.tree,
+        )
+        depth, kept = tree.bit_length() - 1, product["packet"].apply("/", tree)
+        parts = [Part(1 << level, 2, level) for level in range(depth)]
+        parts.append(Part(tree, product["lane"].size * kept.size))
+        for digit, is_summed in reversed(self.sums.time):
+            parts.append(
+                Part(parts[-1].period * parts[-1].size, digit.size, depth if is_summed else None)
+            )
+        parts.append(Part(product.stride("slice"), 1))
+        flow, orders = flow.folded(
+            flow.shaped(time=self.sums.result["time"], packet=kept), parts[::-1]
+        )
+        value = flow.value
+        for order in orders:
+            value = formulas.fold(alu.add_f, SIGN, value, order)
+        return flow.but(value=value).repacked(self.sums.result["packet"])
+
+    def _multiplied(self, inputs: Inputs) -> Storage:
+        machine, scalars = inputs.engine.machine, inputs.scalars
+        backend, dtype = machine.backend, ACCUMULATORS[self.left.dtype]
+        jobs = [evaluation.job_of(_widened(x, backend.gemm_dtype)) for x in (self.left, self.right)]
+        sources = [job.sources(inputs) for job in jobs]
+        reads = [addressed(job.plan, each) for job, each in zip(jobs, sources, strict=True)]
+        folding = _folding(self.sums, *(plan for plan, _ in reads))
+        matrices, undefined = [], list[tuple[Box, holes.Origin]]()
+        sides = zip(jobs, sources, reads, (folding.left, folding.right), strict=True)
+        for job, tensors, (plan, operands), matrix in sides:
+            matrices.append(buffer := backend.allocate(byte_size(backend.gemm_dtype, matrix.cells)))
+            if self.left.is_masked:
+                backend.zero(buffer)
+            bits = (BITS[backend.gemm_dtype], *(BITS[each.storage.dtype] for each in tensors))
+            program = Program(bits, job.formula, len(scalars))
+            backend.map(address(plan, 0, matrix)[0], program, [(buffer, 0), *operands], scalars)
+            undefined += carried_holes(job.plan, tensors, job.formula, scalars)
+        shape = Gemm(*folding.sizes, first=0, stop=folding.sizes[3])
+        if dtype == i32:
+            run = 2**24 >> 2 * (BITS[self.left.dtype] - 1) + self.left.is_offset
+            buffer = _integer_gemm(backend, shape, run, *matrices)
+        else:
+            backend.gemm(shape, buffer := backend.allocate(4 * folding.result.cells), *matrices)
+        result = Storage(machine, dtype, self.sums.result, user_site(), buffer, folding.result)
+        if undefined:
+            result.holes = holes.read(tuple(undefined), _dependencies(self.sums, False)[0], 1, 0)
+        return result

@@ -1,245 +1,219 @@
 """A pass through the Tensor Unit, stage by stage."""
 
-import enum
 from typing import Any
 
 import numpy as np
 
-from accel_emu.errors import HardwareRuleError, user_site
-from accel_emu.layout.dtypes import NAMES, DType, as_dtype, byte_size
-from accel_emu.layout.mapping import Mapping, read, spell
-from accel_emu.layout.plan import Plan
-from accel_emu.machine import execute, readback, rules, transfers
+from accel_emu.errors import Site, user_site
+from accel_emu.layout import dtypes
+from accel_emu.layout.dtypes import NAMES, DType, as_dtype, scalar_bits
+from accel_emu.layout.mapping import Mapping, read, scope_of, spell
+from accel_emu.machine import execute, readback, transfers
 from accel_emu.machine.capacity import Lease
 from accel_emu.machine.dm import DmTensor, DmTensorViewMut
-from accel_emu.machine.machine import Engine, check_engine
-from accel_emu.machine.shape import Memory, Shape
+from accel_emu.machine.execute import Work
+from accel_emu.machine.machine import integer
+from accel_emu.machine.shape import Memory
 from accel_emu.machine.storage import Ref
-from accel_emu.machine.tensor import Text, destination, operand
-from accel_emu.tensor_unit import cast, collect, commit, contraction, fetch, products, vector
-from accel_emu.tensor_unit.contraction import Contraction, LaneMode
-from accel_emu.tensor_unit.flow import Flow
+from accel_emu.machine.tensor import Text, destination
+from accel_emu.tensor_unit import (
+    adapter,
+    cast,
+    collect,
+    commit,
+    contraction,
+    endings,
+    evaluation,
+    fetch,
+    switch,
+    transpose,
+)
+from accel_emu.tensor_unit.adapter import Offset
+from accel_emu.tensor_unit.contraction import LaneMode
+from accel_emu.tensor_unit.endings import Ending
 from accel_emu.tensor_unit.registers import TrfTensor, VrfTensor
-
-_NEXT_STAGES = {
-    "begin": ("fetch",),
-    "fetch": ("fetch_cast", "collect"),
-    "fetch_cast": ("collect",),
-    "collect": ("to_trf", "to_vrf", "contract_outer", "vector_init", "cast", "commit_trim"),
-    "contract_outer": ("contract_packet",),
-    "contract_packet": ("contract_time",),
-    "contract_time": ("contract_lane",),
-    "contract_lane": ("vector_init", "cast", "commit_trim"),
-    "vector_init": ("vector_intra_slice_tag",),
-    "vector_intra_slice_tag": ("vector_fxp", "vector_narrow_split", "vector_clip", "vector_final"),
-    "vector_fxp": ("vector_narrow_split", "vector_clip", "vector_final"),
-    "vector_narrow_split": ("vector_fp_binary", "vector_widen_concat"),
-    "vector_fp_binary": ("vector_widen_concat",),
-    "vector_widen_concat": ("vector_clip", "vector_final"),
-    "vector_clip": ("vector_final",),
-    "vector_final": ("to_vrf", "cast", "commit_trim"),
-    "cast": ("commit_trim",),
-    "commit_trim": ("commit", "commit_view"),
-}
+from accel_emu.tensor_unit.vector.stream import VectorStages
 
 
-class Stream:
+class Stream(VectorStages):
     """A tensor in flight. Each stage consumes it; a mapping that follows from it may be omitted."""
 
-    __slots__ = ("_consumed_by", "_corner", "_engine", "_stage", "_state")
-
-    def __init__(
-        self, engine: Engine, corner: tuple[int, ...], stage: str, state: Flow | Contraction
-    ) -> None:
-        self._corner = corner
-        self._engine, self._stage, self._state = engine, stage, state
-        self._consumed_by: str | None = None
-
-    def _enter(self, stage: str) -> Any:
-        """The state that a stage starts from, if the stage may come next."""
-        if self._consumed_by:
-            raise HardwareRuleError(
-                f"{stage} cannot use this stream, which {self._consumed_by} has consumed; "
-                "begin another pass"
-            )
-        if stage not in _NEXT_STAGES[self._stage]:
-            raise HardwareRuleError(
-                f"{stage} cannot follow {self._stage}; "
-                f"the next stage is {' or '.join(_NEXT_STAGES[self._stage])}"
-            )
-        return self._state
-
-    def _after(self, stage: str, state: Flow | Contraction) -> "Stream":
-        self._consumed_by = stage
-        return Stream(self._engine, self._corner, stage, state)
-
-    def _check_beside(self, stage: str, role: str, corner: tuple[int, ...] = (0, 0, 0)) -> None:
-        rules.check_same_corner(stage, self._corner, corner, ("the pass", role))
+    __slots__ = ()
 
     @property
-    def _shape(self) -> Shape:
-        state = self._state
-        return state.shape if isinstance(state, Flow) else state.sums.result
+    def dtype(self) -> DType | Offset:
+        return Offset(self._flow.dtype) if self._flow.is_offset else self._flow.dtype
 
     @property
-    def dtype(self) -> DType:
-        state = self._state
-        return state.dtype if isinstance(state, Flow) else products.ACCUMULATORS[state.left.dtype]
+    def slice(self) -> Mapping:
+        return self._flow.shape["slice"]
 
     @property
     def time(self) -> Mapping:
-        return self._shape.levels.get("time") or read("1")
+        return self._flow.shape.levels.get("time") or read("1")
 
     @property
     def packet(self) -> Mapping:
-        return self._shape.levels.get("packet") or self._shape["element"]
+        return self._flow.shape.levels.get("packet") or self._flow.shape["element"]
 
     @property
     def axes(self) -> tuple[str, ...]:
         """The names of `peek()`'s dimensions."""
-        return tuple(axis.name for axis in self._shape.axes)
+        shape, chain = self._flow.shape, self._flow.chain
+        pair = [chain.pair_axis] if chain and chain.second and chain.pair_axis else []
+        used = {*shape.axes, *(each.expression for each in pair)}
+        return tuple(axis.name for axis in scope_of(shape.mapping, *pair) if axis in used)
 
     def peek(self, *axes: str) -> "np.ma.MaskedArray[Any, Any]":
         """The values after this stage, as a tensor's `peek` gives them. The stream stays usable."""
-        flow = self._state if isinstance(self._state, Flow) else self._state.computed()
-        return readback.peek(flow.computed(flow.shape.identity, flow.shape), axes)
+        flow, chain = self._flow, self._flow.chain
+        flow = flow.but(dtype=dtypes.i32) if flow.is_offset else flow
+        if not chain or not chain.second:
+            return readback.peek(evaluation.compute(flow, self._inputs, user_site()), axes)
+        order, pair = readback.ordered(self.axes, axes), str(chain.pair_axis)
+        others = tuple(name for name in order if name != pair)
+        groups = (
+            evaluation.compute(each, self._inputs, user_site())
+            for each in (flow, flow.but(value=chain.second))
+        )
+        return np.ma.stack([readback.peek(each, others) for each in groups], order.index(pair))
 
     def __repr__(self) -> str:
-        return f"Stream(after {self._stage}, {NAMES[self.dtype]}, {self._shape})"
+        name = self.dtype if isinstance(self.dtype, Offset) else NAMES[self.dtype]
+        return f"Stream(after {self._flow.stage}, {name}, {self._flow.shape})"
 
     def fetch(self, *, time: Text = None, packet: Text = None) -> "Stream":
         """Reads every live cell. Parts of axes that the tensor lacks repeat it."""
-        return self._after("fetch", fetch.fetch(self._enter("fetch"), spell(time), spell(packet)))
+        return self._then(fetch.fetch, spell(time), spell(packet))
+
+    def fetch_mask(self, *, time: Text = None, packet: Text = None) -> "Stream":
+        """Zeroes the padding, so that `#` becomes `#{0}`."""
+        return self._then(adapter.fetch_mask, spell(time), spell(packet))
+
+    def fetch_table_lookup(self, dtype: Any) -> "Stream":
+        """Decodes f4e2m1 to either f8, or either f8 to bf16."""
+        return self._then(adapter.fetch_table_lookup, as_dtype(dtype))
 
     def fetch_cast(self, dtype: Any) -> "Stream":
         """Widens to i32 or f32, or narrows f32 to bf16."""
-        stage = "fetch_cast"
-        return self._after(stage, cast.convert(self._enter(stage), as_dtype(dtype), stage))
+        return self._then(cast.fetch_cast, as_dtype(dtype))
+
+    def fetch_zero_point_sub(self, zero_point: int, *, dtype: Offset | None = None) -> "Stream":
+        """Turns i4 into i5 or i8 into i9, which only a contraction takes."""
+        scalars, narrow = self._inputs.scalars, self._flow.dtype
+        if narrow in (dtypes.i4, dtypes.i8):
+            scalar_bits(integer(zero_point, "the zero point"), narrow)
+        stream = self._then(adapter.fetch_zero_point_sub, len(scalars), dtype)
+        stream._inputs = self._inputs._replace(scalars=(*scalars, int(zero_point)))
+        return stream
+
+    def switch(self, config: Any, *, slice: Text = None, time: Text = None) -> "Stream":
+        """Moves packets between slices, as an `ae.SwitchConfig` says."""
+        return self._then(switch.switch, config, spell(slice), spell(time))
 
     def collect(self, *, time: Text = None, packet: Text = None) -> "Stream":
         """Pads packets to whole flits, and makes each flit a time step."""
-        flow: Flow = self._enter("collect")
-        geometry = flow.machine.geometry
-        shape = collect.collected(geometry, flow.shape, flow.dtype, spell(time), spell(packet))
-        return self._after("collect", flow.restated(shape, "collect"))
+        return self._then(collect.collect, spell(time), spell(packet))
 
     def contract_outer(self, trf: TrfTensor, *, time: Text = None, packet: Text = None) -> "Stream":
         """Multiplies packets of one or two flits by the TRF tensor, in every lane."""
-        stage = "contract_outer"
-        flow = self._enter(stage)
-        check_engine(self._engine, None, stage, ("main",))
-        self._check_beside(stage, "the TRF tensor")
-        weights = operand(trf, Memory.TRF, f"the operand of {stage}")
-        return self._after(stage, contraction.outer(flow, weights, spell(time), spell(packet)))
+        ref, tensors = self._register("contract_outer", trf, Memory.TRF), self._inputs.tensors
+        weights = len(tensors), ref.shape, ref.storage.dtype, ref.storage.is_masked
+        stream = self._then(contraction.contract_outer, weights, spell(time), spell(packet))
+        stream._inputs = self._inputs._replace(tensors=(*tensors, ref))
+        return stream
 
     def contract_packet(self, *, packet: Text = None) -> "Stream":
         """Sums the innermost part of each packet, leaving `packet`."""
-        state: Contraction = self._enter("contract_packet")
-        sums = contraction.sum_packet(self._engine.machine.geometry, state.sums, spell(packet))
-        return self._after("contract_packet", state._replace(sums=sums))
+        return self._then(contraction.contract_packet, spell(packet))
 
     def contract_time(self, *, time: Text = None) -> "Stream":
         """Sums over the terms of time that `time` leaves out."""
-        state: Contraction = self._enter("contract_time")
-        sums = contraction.sum_time(state.sums, spell(time))
-        return self._after("contract_time", state._replace(sums=sums))
+        return self._then(contraction.contract_time, spell(time))
 
     def contract_lane(self, mode: LaneMode, *, time: Text = None, packet: Text = None) -> "Stream":
         """Puts the lanes into the packet (`INTERLEAVED`) or into time (`SEQUENTIAL`)."""
-        state = self._enter("contract_lane")
-        flow = contraction.fold_lanes(state, mode, spell(time), spell(packet))
-        return self._after("contract_lane", flow)
-
-    def vector_init(self) -> "Stream":
-        return self._after("vector_init", vector.init(self._enter("vector_init")))
-
-    def vector_intra_slice_tag(self, mode: vector.TagMode) -> "Stream":
-        stage = "vector_intra_slice_tag"
-        return self._after(stage, vector.tag(self._enter(stage), mode))
-
-    def _binary(self, stage: str, op: enum.Enum, other: VrfTensor | float) -> "Stream":
-        if isinstance(other, VrfTensor):
-            self._check_beside(stage, "the VRF tensor")
-        return self._after(stage, vector.binary(self._enter(stage), stage, op, other))
-
-    def vector_fxp(self, op: vector.FxpBinaryOp, operand: VrfTensor | int) -> "Stream":
-        return self._binary("vector_fxp", op, operand)
-
-    def vector_narrow_split(self, *, time: Text = None, packet: Text = None) -> "Stream":
-        stage = "vector_narrow_split"
-        return self._after(
-            stage, vector.narrow_split(self._enter(stage), spell(time), spell(packet))
-        )
-
-    def vector_fp_binary(self, op: vector.FpBinaryOp, operand: VrfTensor | float) -> "Stream":
-        return self._binary("vector_fp_binary", op, operand)
-
-    def vector_widen_concat(self, *, time: Text = None, packet: Text = None) -> "Stream":
-        stage = "vector_widen_concat"
-        return self._after(
-            stage, vector.widen_concat(self._enter(stage), spell(time), spell(packet))
-        )
-
-    def vector_clip(
-        self, op: vector.ClipBinaryOpI32 | vector.ClipBinaryOpF32, operand: VrfTensor | float
-    ) -> "Stream":
-        return self._binary("vector_clip", op, operand)
-
-    def vector_final(self) -> "Stream":
-        return self._after("vector_final", self._enter("vector_final"))
+        return self._then(contraction.contract_lane, mode, spell(time), spell(packet))
 
     def cast(self, dtype: Any, *, packet: Text = None) -> "Stream":
         """Narrows i32 or f32, and pads the packet back to a flit."""
-        return self._after("cast", cast.cast(self._enter("cast"), as_dtype(dtype), spell(packet)))
+        return self._then(cast.cast, as_dtype(dtype), spell(packet))
+
+    def transpose(self, *, time: Text = None, packet: Text = None) -> "Stream":
+        """Makes a few steps of time the packet, and the packet's cells steps of time."""
+        return self._then(transpose.transpose, spell(time), spell(packet))
 
     def commit_trim(self, *, packet: Text = None) -> "Stream":
         """Keeps the first 8, 16, 24 or 32 bytes of each flit."""
-        flow: Flow = self._enter("commit_trim")
-        shape = commit.trimmed(flow.machine.geometry, flow.shape, flow.dtype, spell(packet))
-        return self._after("commit_trim", flow.relabelled(shape))
+        return self._then(commit.commit_trim, spell(packet))
+
+    def commit_cast(self, dtype: Any = dtypes.bf16) -> "Stream":
+        """Narrows f32 to bf16, on `ctx.main`."""
+        return self._then(commit.commit_cast, as_dtype(dtype))
+
+    def commit_cast_relu(self, dtype: Any = dtypes.bf16) -> "Stream":
+        """As `commit_cast`, with zero for every negative value."""
+        return self._then(commit.commit_cast_relu, as_dtype(dtype))
+
+    def commit_valid_count_pack(self, count: int) -> "Stream":
+        """Commits only the first `count` cells of each packet, on `ctx.sub`."""
+        return self._then(commit.commit_valid_count_pack, integer(count, "the valid count"))
 
     def to_trf(self, *, lane: Text = None, element: Text = None) -> TrfTensor:
         """Ends the pass in the TRF. `lane` is the outermost part of time, by default `1`."""
-        flow: Flow = self._enter("to_trf")
-        shape, plan = collect.in_trf(flow.machine.geometry, flow.shape, spell(lane), spell(element))
-        return TrfTensor(self._store("to_trf", flow, shape, plan))
+        result = self._store(endings.to_trf(self._flow, spell(lane), spell(element)), user_site())
+        result.storage.is_masked = self._flow.is_masked
+        return TrfTensor(result)
 
     def to_vrf(self, *, element: Text = None) -> VrfTensor:
         """Ends the pass in the VRF. `element` defaults to time, then packet."""
-        flow: Flow = self._enter("to_vrf")
-        shape, plan = collect.in_vrf(flow.shape, flow.dtype, spell(element))
-        return VrfTensor(self._store("to_vrf", flow, shape, plan))
+        return VrfTensor(self._store(endings.to_vrf(self._flow, spell(element)), user_site()))
 
     def commit(self, *, element: Text = None) -> DmTensor:
         """Ends the pass in a new DM tensor. `element` defaults to time, then packet."""
-        flow: Flow = self._enter("commit")
-        shape = commit.committed(flow.shape, spell(element))
-        plan = commit.plan_commit(flow.machine.geometry, flow.shape, shape, flow.dtype)
-        return DmTensor(self._store("commit", flow, shape, plan))
+        return DmTensor(self._store(endings.commit(self._flow, spell(element)), user_site()))
 
     def commit_view(self, dst: DmTensorViewMut) -> None:
         """Ends the pass in a view, which may be of the tensor that the pass reads."""
-        stage = "commit_view"
-        flow: Flow = self._enter(stage)
-        target = destination(dst, Memory.DM, stage)
-        self._check_beside(stage, "the destination", target.corner)
-        transfers.check_destination(target, flow.sources[0], flow.dtype, stage)
-        plan = commit.plan_commit(flow.machine.geometry, flow.shape, target.shape, flow.dtype)
-        flow.machine.use(target.storage.lease, *flow.leases)
-        execute.write(target, flow.sources, flow.widened(plan), flow.work)
-        self._record(stage, Memory.DM, plan)
+        name, tensors = "commit_view", self._inputs.tensors
+        target = destination(dst, Memory.DM, name)
+        ending = endings.commit_view(self._flow, target.shape)
+        if self._consumed_by:
+            self._refuse_reuse(name)
+        self._check_beside(name, "the destination", target.corner)
+        transfers.check_destination(target, tensors[0], self._flow.dtype, name)
+        target.storage.machine.use(target.storage.lease, *(each.storage.lease for each in tensors))
+        self._write(target, ending)
+        self._record(ending, user_site())
 
-    def _store(self, stage: str, flow: Flow, shape: Shape, plan: Plan) -> Ref:
-        machine, site = flow.machine, user_site()
-        self._check_beside(stage, "a new tensor")
-        nbytes = rules.footprint(machine.geometry, shape, flow.dtype)
-        result = flow.computed(plan, shape)
-        result.storage.lease = Lease(machine.memories[shape.memory], (nbytes, site, shape))
-        machine.use(result.storage.lease, *flow.leases)
-        self._record(stage, shape.memory, plan)
+    def _write(self, target: Ref, ending: Ending) -> None:
+        job = evaluation.job_of(ending.flow)
+        work = Work(job.formula, self._inputs.scalars)
+        execute.write(target, job.sources(self._inputs), job.plan, work, ending.only)
+        if ending.zeros:
+            target.storage.store_padding()
+            execute.write(target, [], ending.zeros, Work(scalars=(0,)), ending.zeros.nests)
+
+    def _store(self, ending: Ending, site: Site) -> Ref:
+        flow, inputs = ending.flow, self._inputs
+        machine, shape = inputs.engine.machine, flow.shape
+        if self._consumed_by:
+            self._refuse_reuse(flow.stage)
+        self._check_beside(flow.stage, "a new tensor")
+        if ending.only or ending.zeros:
+            result = Ref(execute.undefined(machine, shape, flow.dtype, site), shape)
+            self._write(result, ending)
+        else:
+            result = evaluation.compute(flow, inputs, site)
+        result.storage.lease = lease = Lease(
+            machine.memories[shape.memory], (ending.room, site, shape)
+        )
+        machine.use(lease, *[each.storage.lease for each in inputs.tensors])
+        self._record(ending, site)
         return result
 
-    def _record(self, stage: str, memory: Memory, plan: Plan) -> None:
-        route, nbytes = transfers.route(Memory.DM, memory), byte_size(self.dtype, plan.cells)
-        self._engine.machine.trace.record(stage, self._engine.name, route, nbytes, user_site())
-        self._consumed_by = stage
+    def _record(self, ending: Ending, site: Site) -> None:
+        engine, self._consumed_by = self._inputs.engine, ending.flow.stage
+        engine.machine.trace.record(
+            self._consumed_by, engine.name, ending.route, ending.nbytes, site
+        )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from accel_emu.backend import generic, rows
+from accel_emu.backend import folds, generic, rows
 from accel_emu.backend.base import (
     Backend,
     BoxCommand,
@@ -31,6 +31,7 @@ from accel_emu.ir.program import Program
 from accel_emu.layout import dtypes
 from accel_emu.layout.dtypes import Array, DType
 from accel_emu.layout.plan import Plan
+from accel_emu.layout.sequences import Tree
 from accel_emu.layout.traversal import CHUNK
 
 # Below this many cells, compiling for the shape would cost far more than it saves.
@@ -68,7 +69,7 @@ def _launch(kernel: _Kernel, program: Program, starts: Array) -> Command:
     word, items = kernel.word, kernel.items * len(table)
     function = _in_threads(kernel.function, items, kernel.nbytes * len(table))
     own = struct.pack(f"{len(kernel.words) + 1}q", *kernel.words, table.ctypes.data)
-    pack = struct.Struct(f"{2 + 2 * len(program.bits) + program.scalars}q{len(own)}s").pack
+    pack = struct.Struct(f"{2 + 2 * len(program.bits) + program.words}q{len(own)}s").pack
 
     def launch(operands: Sequence[Operand], scalars: Sequence[int], _: Array = table) -> None:
         frame = [each for buffer, origin in operands for each in (buffer.pointer, origin)]
@@ -108,12 +109,23 @@ def _kernel(batch: Batch, program: Program, cells: int) -> _Kernel:
     return _Kernel(_generic(variant), words, word, items, nbytes)
 
 
+@lru_cache(maxsize=1024)
+def _folding(tree: Tree, program: Program) -> _Kernel:
+    kernel, items = folds.build(tree, program, on_gpu=False)
+    return _Kernel(jit.compile(kernel), [], 1, items, 4 * folds.cells_read(tree))
+
+
 @lru_cache(maxsize=4096)
 def _command(plan: Plan, program: Program) -> Command:
+    def fold_launches(tree: Tree, starts: folds.Starts) -> list[Command]:
+        return [_launch(_folding(tree, program), program, np.array(starts))]
+
     def launches(batch: Batch) -> list[Command]:
         kernel = _kernel(batch, program, batch.cells)
         return [_launch(kernel, program, np.array(batch.starts) // kernel.word)]
 
+    if program.folds:
+        return folds.command_of(plan, program, fold_launches)
     return command_of(plan, launches)
 
 

@@ -120,7 +120,7 @@ def _write_row(
     line, least = _LINE * 8 // out.bits, 2 if 4 in program.bits else 1
 
     def move(at: Value, lanes: int, streaming: bool = False) -> None:
-        value = program.evaluate(read(at, lanes), frame.scalars, lanes)
+        value = frame.evaluate(read(at, lanes), lanes)
         out.store(start + at, value, streaming)
 
     def edge(first: Index, stop: Index) -> None:

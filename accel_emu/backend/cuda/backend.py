@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from accel_emu.backend import generic, rows
+from accel_emu.backend import folds, generic, rows
 from accel_emu.backend.base import (
     Backend,
     BoxCommand,
@@ -37,6 +37,7 @@ from accel_emu.ir.program import Program
 from accel_emu.layout import dtypes
 from accel_emu.layout.dtypes import Array, DType
 from accel_emu.layout.plan import Plan
+from accel_emu.layout.sequences import Tree
 
 _MOST_BLOCKS = 1 << 20
 
@@ -139,7 +140,15 @@ class CudaBackend(Backend):
         return [_ProgramLaunch(launcher, items, start, words) for start in batch.starts]
 
     def _command(self, plan: Plan, program: Program) -> Command:
-        launch = command_of(plan, lambda batch: self._launches_of(batch, program))
+        def fold_launches(tree: Tree, starts: folds.Starts) -> list[Command]:
+            kernel, items = folds.build(tree, program, on_gpu=True)
+            launcher = self._compile(cuda.emit(kernel))
+            return [_ProgramLaunch(launcher, items, start, []) for start in starts]
+
+        if program.folds:
+            launch = folds.command_of(plan, program, fold_launches)
+        else:
+            launch = command_of(plan, lambda batch: self._launches_of(batch, program))
 
         def command(operands: Sequence[Operand], scalars: Sequence[int]) -> None:
             launch(operands, scalars)

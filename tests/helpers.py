@@ -85,3 +85,31 @@ def refused(error, match, ctx=None):
     assert site.line in [entry.lineno + 1 for entry in caught.traceback]
     assert str(caught.value).startswith(f"{site.file}:{site.line}: ")
     assert events == (ctx and list(ctx.trace))
+
+
+def collected(engine, tensor, time, packet):
+    return engine.begin(tensor.view()).fetch(time=time, packet=packet).collect()
+
+
+def tagged(stream, mode=ae.TagMode.ZERO):
+    return stream.vector_init().vector_intra_slice_tag(mode)
+
+
+def small_integers(shape, dtype, seed=0):
+    """Values whose products and sums are exact in every type."""
+    return np.random.default_rng(seed).integers(-4, 5, shape).astype(np.int8).astype(dtype)
+
+
+def words_of(peeked):
+    """The bits of each cell in nested lists, with None where it is undefined."""
+    return np.ma.array(bits(peeked.data), mask=peeked.mask).tolist()
+
+
+def awkward(shape, dtype, seed=0):
+    """i32 or f32 values: a third each of edge cases, small numbers and arbitrary bits."""
+    edges = [0, 1, 31, 32, 2**23 - 1, 2**23, 2**30, 2**31 - 1, 0x7F7FFFFF, 0x7F800000, 0x7FC00000]
+    edges += [each + 2**31 for each in edges]
+    rng = np.random.default_rng(seed)
+    small = bits((rng.integers(-24, 25, shape) / (4 if dtype == ae.f32 else 1)).astype(dtype))
+    kinds = [rng.choice(edges, shape).astype("u4"), small, random_bits(shape, ae.u32, seed)]
+    return np.choose(rng.integers(0, 3, shape), kinds).view(dtype)

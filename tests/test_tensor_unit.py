@@ -5,23 +5,25 @@ from hypothesis import strategies as st
 
 import accel_emu as ae
 
-from helpers import ONE_SLICE, assert_same_bits, download, filled, in_one_slice, refused, upload
+from helpers import (
+    ONE_SLICE,
+    assert_same_bits,
+    collected,
+    download,
+    filled,
+    in_one_slice,
+    refused,
+    small_integers,
+    tagged,
+    upload,
+)
 from oracle import random_bits
 
 INTERLEAVED, SEQUENTIAL = ae.LaneMode.INTERLEAVED, ae.LaneMode.SEQUENTIAL
 
 
-def small_integers(shape, dtype, seed=0):
-    """Values whose products and sums are exact in every type."""
-    return np.random.default_rng(seed).integers(-4, 5, shape).astype(np.int8).astype(dtype)
-
-
 def product(subscripts, *operands):
     return np.einsum(subscripts, *(operand.astype(np.float64) for operand in operands))
-
-
-def collected(engine, tensor, time, packet):
-    return engine.begin(tensor.view()).fetch(time=time, packet=packet).collect()
 
 
 def test_gemm_over_slices_with_every_mapping_stated(ctx):
@@ -186,10 +188,6 @@ def test_commit_view_may_overwrite_what_the_pass_reads(ctx):
     stream.commit_view(dm.view_mut().reshape(element="B, A, C").tile(2, index="C", length=4))
     values[:, :, 2:6] = values[:, :, :4].transpose(1, 0, 2).copy()
     assert_same_bits(download(ctx, dm, "A, B, C"), values)
-
-
-def tagged(stream):
-    return stream.vector_init().vector_intra_slice_tag(ae.TagMode.ZERO)
 
 
 def test_vector_additions(ctx):

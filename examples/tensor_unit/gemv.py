@@ -1,4 +1,4 @@
-"""A matrix times a vector. The vector arrives in pieces, and the switch gathers it in each slice."""
+"""A matrix times a vector. The vector arrives in pieces, which the switch gathers."""
 
 import numpy as np
 

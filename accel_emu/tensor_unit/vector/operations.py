@@ -85,6 +85,10 @@ class FpBinaryOp(Operation):
             raise ArgumentError(f"MulF takes an ae.FpMulAlu, not {unit!r}")
         return _MULTIPLIERS[unit]
 
+    def __str__(self) -> str:
+        unit = self.name.removeprefix("MUL_F_")
+        return f"FpBinaryOp.{self.name if unit == self.name else f'MulF(FpMulAlu.{unit})'}"
+
 
 _MULTIPLIERS = {unit: FpBinaryOp[f"MUL_F_{unit.name}"] for unit in FpMulAlu}
 

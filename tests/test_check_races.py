@@ -10,6 +10,7 @@ import pytest
 
 import accel_emu as ae
 from accel_emu import cube
+from accel_emu.cube import cmma
 
 from helpers import fails_here, resident_pages
 
@@ -181,6 +182,68 @@ def test_a_write_must_follow_every_reader():
     with fails_here(ae.RaceError, "may still be reading") as caught:
         handed_over.launch(ctx, 1, 160, x, 4, False, -1)
     assert caught.value.earlier.unit % 32
+
+
+@cube.kernel
+def fragments(case: cube.Constexpr[str], sync: cube.Constexpr, out):
+    """Unit `u` takes the elements that the CPU happens to deal to lane `u`."""
+    tile, unit, rows = cube.Shared.new_slice(ae.f16, 256), cube.UNIT_POS, ae.MatrixLayout.ROW_MAJOR
+    a = cmma.Matrix(cmma.MatrixIdent.A, 16, 16, 16, rows, ae.f16)
+    c = cmma.Matrix.from_value(cmma.MatrixIdent.ACCUMULATOR, 16, 16, 16, rows, 2, ae.f16)
+    for i in range(unit, 256, 32):
+        tile[i] = 1
+    cube.sync_cube()
+    for number, step in cube.unroll(enumerate(case.split())):
+        if number:
+            sync()
+        if step == "load":
+            cmma.load(a, tile, 16)
+        elif step == "reload":
+            cmma.load(c, tile, 16)
+        elif step == "store":
+            cmma.store(tile, c, 16, rows)
+        else:
+            for i in range(unit, 256, 32):
+                if step == "write":
+                    tile[i] = 3
+                else:
+                    out[i] = tile[i]
+
+
+@pytest.mark.parametrize(
+    "case", ["write load", "load write", "store read", "read store", "write store", "store load"]
+)
+def test_any_unit_may_move_an_element_of_a_fragment(case):
+    ctx, out = ae.Context(backend="cpu"), np.zeros(256, "f4")
+    fragments.launch(ctx, 1, 32, case, cube.sync_plane, out)
+    with pytest.raises(ae.RaceError, match=r"cmma\.(?s:.*)put sync_plane"):
+        fragments.launch(ctx, 1, 32, case, nothing, out)
+
+
+def test_fragments_of_one_role_are_dealt_out_alike():
+    ctx, out, case = ae.Context(backend="cpu"), np.zeros(256, "f4"), "store store reload store"
+    fragments.launch(ctx, 1, 32, case, nothing, out)
+    with pytest.raises(ae.RaceError):
+        fragments.launch(ctx, 2, 64, case, nothing, out)
+
+
+def test_every_unit_must_wait_before_a_fragment_is_loaded():
+    @cube.kernel
+    def kernel(absent):
+        tile, unit = cube.Shared.new_slice(ae.f16, 256), cube.UNIT_POS
+        written = cube.Barrier.shared(1, unit == 0)
+        if unit == 0:
+            for i in range(256):
+                tile[i] = 1
+            written.arrive()
+        elif unit != absent:
+            written.wait_parity(0)
+        a = cmma.Matrix(cmma.MatrixIdent.A, 16, 16, 16, ae.MatrixLayout.ROW_MAJOR)
+        cmma.load(a, tile, 16)  # here
+
+    kernel.launch(ctx := ae.Context(backend="cpu"), 1, 32, 0)
+    with fails_here(ae.RaceError, "this cmma.load .* element 0 "):
+        kernel.launch(ctx, 1, 32, 7)
 
 
 @cube.kernel

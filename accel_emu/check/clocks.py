@@ -16,6 +16,7 @@ from accel_emu.check.state import (
     REGION,
     REMEMBERED,
     ROUTINES,
+    SITE_SHIFT,
     Hazard,
 )
 from accel_emu.ir.builder import Builder, Index, Value
@@ -106,6 +107,11 @@ class Routine:
     def kind_of(stamp: Value) -> Value:
         return stamp & (1 << KIND_BITS) - 1
 
+    @staticmethod
+    def role_of(stamp: Value) -> Value:
+        """Not 0 for a fragment's load or store."""
+        return stamp & (1 << SITE_SHIFT) - (1 << KIND_BITS)
+
     def tick(self) -> None:
         """Time stops at its limit, after which a race may be missed but none is made up."""
         self.cube.now = (self.cube.now + 1).minimum(self.launch.most_time)
@@ -113,7 +119,7 @@ class Routine:
     def find(self, hazard: Hazard, earlier: Value, later: Value, **facts: Index) -> None:
         b, launch = self.b, self.launch
         tags = [self.below(each, launch.agent_shift) for each in (earlier, later)]
-        at = (tags[0] * 40503 + tags[1]) * 12 + int(hazard) & REMEMBERED - 1
+        at = divmod((tags[0] * 40503 + tags[1]) * 12 + int(hazard), REMEMBERED)[1]
         with b.when(launch.hazard.equals(0) & b.load(U8, launch.remembered, at).equals(0)):
             b.store(launch.remembered, at, b.constant(U8, 1))
             launch.hazard, launch.earlier, launch.later = hazard, earlier, later

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from accel_emu.check import intervals, state
 from accel_emu.check.definedness import Definedness
-from accel_emu.check.state import KIND_BITS, ROUTINES, Kind, Needs
+from accel_emu.check.state import FRAGMENT_ROLES, KIND_BITS, ROUTINES, SITE_SHIFT, Kind, Needs
 from accel_emu.check.transfers import COPY_KINDS, SHARED_REGION
 from accel_emu.errors import Site
 from accel_emu.ir import cube_nodes, nodes, walk
@@ -16,7 +16,12 @@ from accel_emu.ir.nodes import I64, Constant, Operand, Pointer, Statement
 
 BARRIER_REGION, FIRST_ARGUMENT_REGION = 1, 2
 _MOST_LEDGERS = 31
-_ORDERING = cube_nodes.BarrierOperation, cube_nodes.SyncPlane, cube_nodes.MatrixProduct
+_CLOCKED = (
+    cube_nodes.BarrierOperation,
+    cube_nodes.SyncPlane,
+    cube_nodes.MatrixProduct,
+    cube_nodes.FragmentPlace,
+)
 _COPIES = cube_nodes.Copy, cube_nodes.BoxCopy
 
 
@@ -61,7 +66,7 @@ class Checked:
         frees = [each.subject for each in statements if isinstance(each, cube_nodes.Free)]
         self._ledgers = frees[: _MOST_LEDGERS * bool(copies)]
         is_ordered = any(each.is_visible and each.result in self._used for each in updates)
-        self._is_quick = not (is_ordered or copies or walk.contains(kernel.body, _ORDERING))
+        self._is_quick = not (is_ordered or copies or walk.contains(kernel.body, _CLOCKED))
         self.needs = Needs(
             not self._is_quick or bool(updates),
             any(getattr(each, "kind", "") == "loose" for each in copies),
@@ -118,7 +123,9 @@ class Checked:
     def _tag(self, statement: Statement, action: str, kind: Kind = Kind.OTHER) -> int:
         assert statement.site
         place = Place(statement.site, action, getattr(statement, "subject", None))
-        return self.places.setdefault(place, len(self.places)) << KIND_BITS | kind
+        number = self.places.setdefault(place, len(self.places))
+        role = FRAGMENT_ROLES.index(getattr(statement, "fragment", ""))
+        return number << SITE_SHIFT | role << KIND_BITS | kind
 
     def _probe(
         self,
@@ -158,6 +165,8 @@ class Checked:
         if use.is_packed and kind is Kind.READ and any(x.is_packed for x in statement.subject):
             kind = Kind.ATOMIC_LOAD  # another unit may be writing the other half of the byte
         name = f"quick_{action}" if self._is_quick and not use.has_atomics else "access"
+        if statement.fragment:
+            name, action = "fragment", "cmma.store" if kind is Kind.WRITE else "cmma.load"
         words = self._regions[statement.memory], self._tag(statement, action, kind), size, count
         return [self._probe(name, *words, lanes=statement.index)]
 

@@ -6,14 +6,13 @@ from accel_emu.check.state import (
     GRID_LOCATIONS,
     LEDGER,
     MOST_EXPORTS,
+    WHOLE_PLANE,
     Hazard,
 )
 from accel_emu.ir.builder import Value
 from accel_emu.ir.cube_nodes import PLANE_DIM
 from accel_emu.ir.nodes import I64, U32
 from accel_emu.ir.records import Record
-
-_ALL = (1 << PLANE_DIM) - 1
 
 
 def begin(r: Routine) -> None:
@@ -30,9 +29,9 @@ def begin(r: Routine) -> None:
 def _gather(r: Routine) -> None:
     """Puts what any unit knows in the base clock."""
     with r.b.loop(0, r.launch.planes) as plane:
-        with r.sharing(r.number(_ALL), plane) as (_, clock):
+        with r.sharing(r.number(WHOLE_PLANE), plane) as (_, clock):
             r.join(r.area("base"), clock)
-        r.publish(r.area("base"), r.number(_ALL), plane)
+        r.publish(r.area("base"), r.number(WHOLE_PLANE), plane)
     r.fill(r.area("slots"), r.launch.planes * PLANE_DIM)
     r.cube.version += 1
 

@@ -7,7 +7,14 @@ import numpy as np
 
 from accel_emu.check import state
 from accel_emu.check.instrument import BARRIER_REGION, FIRST_ARGUMENT_REGION, Place
-from accel_emu.check.state import FIRST_READ_CODE, KIND_BITS, NEVER_WRITTEN, Hazard, Kind
+from accel_emu.check.state import (
+    FIRST_READ_CODE,
+    KIND_BITS,
+    NEVER_WRITTEN,
+    SITE_SHIFT,
+    Hazard,
+    Kind,
+)
 from accel_emu.check.transfers import SHARED_REGION
 from accel_emu.check.watch import Watch
 from accel_emu.errors import BarrierError, EmulatorError, RaceError, Site, UndefinedValueError
@@ -68,7 +75,7 @@ class Report:
         return self._field(stamp, "agent_shift", "time_shift")
 
     def _place(self, stamp: int) -> Place:
-        return self._places[stamp % (1 << int(self._launch["agent_shift"])) >> KIND_BITS]
+        return self._places[stamp % (1 << int(self._launch["agent_shift"])) >> SITE_SHIFT]
 
     def _barrier_of(self, stamp: int) -> int | None:
         number = self._agent(stamp) - self._layout.phases
@@ -186,6 +193,8 @@ class Report:
         lines.append(
             f"{earlier}{cube} may still be {'writing' if earlier.writes else 'reading'} it"
         )
+        if any(each.action.startswith("cmma") for each in (earlier, later)):
+            lines.append("any unit of a plane may be the one that moves an element of a fragment")
         if cube:
             fix = "cubes run in any order; give each its own elements, or use atomics"
         elif self._agent(self._stamps[0]) >= self._layout.loose:

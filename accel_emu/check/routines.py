@@ -10,8 +10,10 @@ from accel_emu.ir.nodes import Kernel
 def build(name: str) -> Kernel:
     if name.startswith("quick_"):
         return QuickAccess(writes=name == "quick_write").b.kernel
-    if name in ("access", "transfer"):
-        return (UnitAccess() if name == "access" else transfers.Transfer()).b.kernel
+    if name in ("access", "fragment"):
+        return UnitAccess(is_fragment=name == "fragment").b.kernel
+    if name == "transfer":
+        return transfers.Transfer().b.kernel
     routine = Routine()
     if name.startswith("box"):
         transfers.box(routine, int(name[-1]))

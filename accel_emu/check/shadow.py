@@ -3,14 +3,17 @@
 A cell has the stamp of its last write, and a list of the other accesses since. A node stands for
 up to 32 agents at one time. Only an agent's latest access of a kind matters, so a list that has
 doubled is cut back.
+
+Any unit of a plane may be the one that touches an element of a matrix fragment. So such an access
+stands for the whole plane, except against a fragment of the same role, which is dealt out alike.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 from accel_emu.check.clocks import TIMES, Routine, bits, lowest
-from accel_emu.check.state import KIND_BITS, MOST_EXPORTS, NODE_BYTES, Hazard, Kind
+from accel_emu.check.state import KIND_BITS, MOST_EXPORTS, NODE_BYTES, WHOLE_PLANE, Hazard, Kind
 from accel_emu.ir.builder import Index, Value
 from accel_emu.ir.cube_nodes import PLANE_DIM
 from accel_emu.ir.nodes import BOOL, I64, U32
@@ -56,8 +59,12 @@ class Shadow(Routine):
         """Those of a group's agents that the access is not ordered after."""
         b, launch, first = self.b, self.launch, self.agent_of(stamp)
         time, known = self.time_of(stamp).convert(U32).splat(PLANE_DIM), b.variable(I64)
-        with b.when(~self.is_foreign(stamp)):
-            own = first.equals(self.plane * PLANE_DIM).select(access.own, 0)
+        is_foreign, is_mine = self.is_foreign(stamp), first.equals(self.plane * PLANE_DIM)
+        old_role, new_role = self.role_of(stamp), self.role_of(access.stamp)
+        is_alike = old_role.equals(new_role) & is_mine & ~is_foreign
+        agents = (is_alike | old_role.equals(0)).select(agents, WHOLE_PLANE)
+        with b.when(~is_foreign):
+            own = (is_alike | is_mine & new_role.equals(0)).select(access.own, 0)
             known.set(bits(self.known_group(access.clock, first + offset) >= time) | own)
         with b.otherwise(), b.when(launch.is_ordered > 0):
             theirs = self.exported(stamp)
@@ -104,7 +111,8 @@ class Shadow(Routine):
         with b.when((old > 0) & ~((region.is_shared > 0) & self.is_foreign(old))):
             lane = self.agent_of(old) & PLANE_DIM - 1
             group, writer = old - (lane << self.launch.agent_shift), self.number(1) << lane
-            with b.when(self.unordered(access, group, writer) > 0, is_rare=True):
+            missing = self.unordered(access, group, writer)
+            with b.when(missing > 0, is_rare=True):
                 is_excused = b.variable(BOOL)
                 with b.when(self.kind_of(old).equals(int(Kind.COPY_WRITE))):
                     if access.is_identical:
@@ -124,7 +132,7 @@ class Shadow(Routine):
                             | is_known & self.kind_of(stamp).equals(int(Kind.DUPLICATE))
                         )
                 with b.when(~is_excused.get()):
-                    race(group, writer)
+                    race(group, missing)
             if access.needs_fence is not None:
                 with (
                     b.otherwise(),
@@ -163,11 +171,9 @@ class Shadow(Routine):
         """Either side may fence: the writer before it signals, or any unit that hears of it."""
         b, lacks, own = self.b, self.b.variable(BOOL), self.get(self.area("fences"), self.unit())
         with b.when(self.agent_of(old) < self.launch.fenced):
-            by_others = self.unordered(
-                access._replace(own=self.number(0)), group, writer, self.launch.fenced
-            )
-            is_own = self.agent_of(old).equals(self.unit()) & (own >= self.time_of(old))
-            lacks.set((by_others > 0) & ~self.is_foreign(old).select(own > 0, is_own))
+            fenced = access._replace(own=(own >= self.time_of(old)).select(self.mask, 0))
+            unfenced = self.unordered(fenced, group, writer, self.launch.fenced)
+            lacks.set((unfenced > 0) & ~(self.is_foreign(old) & (own > 0)))
         return lacks.get()
 
     def _prepend(self, head: Value, stamp: Value, agents: Value) -> Value:
@@ -204,7 +210,9 @@ class Shadow(Routine):
         self.fill(foreign, self.number(1))
         length, previous = b.variable(I64), b.variable(I64)
         with self.nodes(first) as (number, stamp, agents):
-            kind, left = self.kind_of(stamp), b.variable(I64)
+            # No write is listed, so fragments can be counted in that place.
+            kind = self.role_of(stamp).equals(0).select(self.kind_of(stamp), int(Kind.WRITE))
+            left = b.variable(I64)
             with b.when(self.is_foreign(stamp)):
                 count = self.get(foreign, kind)
                 self.raise_to(foreign, kind, count + 1)
@@ -226,13 +234,14 @@ class Shadow(Routine):
 class UnitAccess(Shadow):
     """A plane's read, write or atomic. Lanes that read one place with one clock go together."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_fragment: bool) -> None:
         super().__init__()
         b = self.b
         indices, number, tag, size, count = self.take(5)
         region, stamp = self.region(number), self.stamp(self.plane * PLANE_DIM, tag)
         is_write = self.kind_of(tag).equals(int(Kind.WRITE))
-        with self.sharing(self.mask) as (part, clock):
+        whole = nullcontext((self.mask, self._common_clock())) if is_fragment else None
+        with whole or self.sharing(self.mask) as (part, clock):
             left = b.variable(I64, part)
             with b.forever() as done:
                 now = left.get()
@@ -246,6 +255,23 @@ class UnitAccess(Shadow):
                 left.set(now & ~agents)
                 access = Access(number, stamp, agents, clock, agents.equals(first).select(first, 0))
                 self.span(access, region, index * size, size * count)
+
+    def _common_clock(self) -> Value:
+        """What every unit of the plane is ordered after."""
+        b, slot, scratch = self.b, self.slot_of(self.unit()), self.area("scratch")
+        is_shared = bits(self.slots().equals(slot.splat(PLANE_DIM))).equals(WHOLE_PLANE)
+        with b.when(~is_shared):
+            self.fill(scratch, self.launch.width * 4, -1)
+            with self.sharing(self.mask) as (part, clock):
+                unit = self.unit(part)
+                by_others = self.get(scratch, unit)
+                with b.loop(0, self.launch.width * 4, TIMES.nbytes) as at:
+                    b.store(
+                        scratch, at, b.load(TIMES, scratch, at).minimum(b.load(TIMES, clock, at))
+                    )
+                with b.when((part & part - 1).equals(0)):  # a unit follows all its own accesses
+                    self.raise_to(scratch, unit, by_others)
+        return is_shared.select(self.clock_in(slot), scratch)
 
     def span(self, access: Access, region: Record, offset: Value, nbytes: Value) -> None:
         cell = offset + region.bias >> region.shift

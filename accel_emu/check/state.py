@@ -2,7 +2,8 @@
 
 An *agent* is whatever accesses memory in an order of its own: a unit, or a stream of copies. A
 *clock* has the latest time of each agent that its owner is ordered after. A *stamp* packs an
-access into one word: from the top, its cube + 1, its time, its agent, its site and its `Kind`.
+access into one word: from the top, its cube + 1, its time, its agent, its site, the role of the
+matrix fragment that it moves, and its `Kind`.
 """
 
 import enum
@@ -11,9 +12,11 @@ from typing import NamedTuple
 from accel_emu.ir.cube_nodes import PLANE_DIM, CubeKernel
 from accel_emu.ir.records import words
 
-KIND_BITS = 3
+KIND_BITS, SITE_SHIFT = 3, 5
+FRAGMENT_ROLES = "", "a", "b", "c"
+WHOLE_PLANE = (1 << PLANE_DIM) - 1
 CUBE_LOCATIONS, GRID_LOCATIONS, MOST_EXPORTS = 16, 4096, 1 << 16  # atomics hash into these
-REMEMBERED = 1 << 16  # findings, so that each is reported once
+REMEMBERED = 65521  # findings, so that each is reported once; a prime
 NODE_BYTES = 16
 
 # The undefined values of an HBM tensor have codes below this, and reads of fresh memory the rest.
@@ -35,7 +38,7 @@ class Hazard(enum.IntEnum):
 ROUTINES = (
     "begin", "sync", "end", "flip", "transfer", "quick_read", "quick_write", "access", "undefined",
     "note_sync", "fall_off", "sync_plane", "fence", "acquire", "release", "init", "arrive",
-    "expect", "commit", "wait", "copy", "commit_group", "wait_group", "free",
+    "expect", "commit", "wait", "copy", "commit_group", "wait_group", "free", "fragment",
     "box1", "box2", "box3", "box4", "box5",
 )  # fmt: skip
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from accel_emu.check import state
 from accel_emu.check.instrument import BARRIER_REGION, FIRST_ARGUMENT_REGION, Checked, Use
-from accel_emu.check.state import KIND_BITS, LAUNCH, MAP, REGION
+from accel_emu.check.state import LAUNCH, MAP, REGION, SITE_SHIFT
 from accel_emu.check.transfers import SHARED_REGION
 from accel_emu.errors import OutOfMemoryError
 from accel_emu.layout.traversal import Traversal
@@ -83,7 +83,7 @@ class Watch:
 
         launch, needs = self.launch, checked.needs
         launch[list(layout._fields)] = layout
-        launch["agent_shift"] = agent_shift = KIND_BITS + max(5, len(checked.places).bit_length())
+        launch["agent_shift"] = agent_shift = SITE_SHIFT + max(3, len(checked.places).bit_length())
         launch["time_shift"] = time_shift = agent_shift + layout.width.bit_length()
         time_bits = max(1, min(32, 63 - cubes.bit_length() - time_shift))
         launch["cube_shift"], launch["most_time"] = time_shift + time_bits, (1 << time_bits) - 2 | 1

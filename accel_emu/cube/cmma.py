@@ -12,7 +12,7 @@ from accel_emu.cube.slices import Array, Slice
 from accel_emu.cube.tracer import current
 from accel_emu.cube.values import Scalar, Traced, known_integer
 from accel_emu.errors import HardwareRuleError, KernelError
-from accel_emu.ir import cube_nodes
+from accel_emu.ir import cube_nodes, walk
 from accel_emu.ir.builder import Value
 from accel_emu.ir.cube_nodes import PLANE_DIM
 from accel_emu.ir.nodes import I32, Register
@@ -151,6 +151,9 @@ def _cells(matrix: Matrix, layout: Any) -> Iterator[tuple[Scalar, Scalar, Scalar
         )
         swaps = matrix.is_transposed != (layout is MatrixLayout.COL_MAJOR)
         yield (element, column, row) if swaps else (element, row, column)
+        for each in walk.flatten(b.statements):
+            if isinstance(each, cube_nodes.Effect):
+                each.fragment = matrix.role
 
 
 def _scalars(memory: Any, matrix: Matrix) -> Slice:

@@ -46,6 +46,7 @@ class Effect(Statement):
 
     subject: Any = field(default=None, kw_only=True, repr=False)  # the memories, for reports
     probes: tuple[Probe, ...] = field(default=(), kw_only=True)  # run before each unit's turn
+    fragment: str = field(default="", kw_only=True, repr=False)  # the role of one that it moves
 
 
 @dataclass

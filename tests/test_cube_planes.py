@@ -89,10 +89,11 @@ def test_float_sums_have_one_order(ctx, dtype):
 def test_units_that_have_returned_take_no_part(ctx):
     @cube.function
     def count(unit):
+        cube.sync_plane()
         if unit % 4 == 0:
             if unit % 8 == 0:
                 return 0
-            cube.sync_plane()
+            unit += cube.plane_sum(1)
         return cube.plane_sum(1)
 
     @cube.kernel

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from accel_emu.check import intervals, state
 from accel_emu.check.definedness import Definedness
+from accel_emu.check.divergence import Laps
 from accel_emu.check.state import FRAGMENT_ROLES, KIND_BITS, ROUTINES, SITE_SHIFT, Kind, Needs
 from accel_emu.check.transfers import COPY_KINDS, SHARED_REGION
 from accel_emu.errors import Site
@@ -67,6 +68,14 @@ class Checked:
         self._ledgers = frees[: _MOST_LEDGERS * bool(copies)]
         is_ordered = any(each.is_visible and each.result in self._used for each in updates)
         self._is_quick = not (is_ordered or copies or walk.contains(kernel.body, _CLOCKED))
+        self.routines = {
+            "begin",
+            "sync",
+            *["end", "transfer"] * bool(copies),
+            *["flip"] * bool(kernel.barriers),
+        }
+        of_cube = Laps(kernel, "cube", self._lap_probe)
+        of_plane = Laps(replace(kernel, body=of_cube.body), "plane", self._lap_probe)
         self.needs = Needs(
             not self._is_quick or bool(updates),
             any(getattr(each, "kind", "") == "loose" for each in copies),
@@ -74,6 +83,8 @@ class Checked:
             any(each.barrier is None for each in copies),
             is_ordered,
             (1 + len(self._ledgers)) * bool(copies),
+            of_cube.count,
+            of_plane.count,
         )
         # Without these, a write need look only at the write before.
         self.has_shared_reads = not self._is_quick or any(
@@ -83,22 +94,14 @@ class Checked:
             for x in statements
         )
         self.layout = state.lay_out(kernel, self.needs)
-        self.routines = {
-            "begin",
-            "sync",
-            *["end", "transfer"] * bool(copies),
-            *["flip"] * bool(kernel.barriers),
-        }
 
         self.tracked = [x for x in memories if self._uses[x].is_tracked]
         untracked = {SHARED} if self.shared_use.is_packed else set[Pointer]()
         # `Definedness` puts the block for `return` back.
         inner = (
-            x.body if isinstance(x, nodes.Block) and x.label == EXIT else [x] for x in kernel.body
+            x.body if isinstance(x, nodes.Block) and x.label == EXIT else [x] for x in of_plane.body
         )
         probed = self._probed([each for body in inner for each in body])
-        if walk.contains(kernel.body, cube_nodes.SyncCube):
-            probed.append(self._probe("fall_off", self._tag(statements[-1], "the kernel's end")))
         codes = Definedness(replace(kernel, body=probed), self.tracked, untracked, self._report)
         self.first_reads = codes.reads
 
@@ -137,6 +140,11 @@ class Checked:
         self.routines.add(name)
         operands = tuple(Constant(I64, int(x)) if isinstance(x, int) else x for x in words)
         return Probe(ROUTINES.index(name), operands, lanes, is_per_unit)
+
+    def _lap_probe(
+        self, name: str, statement: Statement, action: str, words: list[Operand | int]
+    ) -> Probe:
+        return self._probe(name, self._tag(statement, action), *words)
 
     def _report(self, b: Builder, code: Value, statement: Statement, role: str) -> None:
         b.emit(self._probe("undefined", code.operand, self._tag(statement, role), is_per_unit=True))
@@ -206,8 +214,6 @@ class Checked:
                 ]
             case cube_nodes.Update():
                 return self._atomic(statement)
-            case cube_nodes.SyncCube():
-                return [probe("note_sync", tag(statement, "sync_cube")), statement]
             case cube_nodes.SyncPlane() | cube_nodes.MatrixProduct():
                 return [statement, probe("sync_plane")]
             case cube_nodes.ProxyFence() if self.needs.has_fences:

@@ -1,5 +1,6 @@
 """The routines that make order: syncs, fences, atomics, and a cube's start and end."""
 
+from accel_emu.check import divergence
 from accel_emu.check.clocks import TIMES, Routine, lanes
 from accel_emu.check.state import (
     CUBE_LOCATIONS,
@@ -18,7 +19,7 @@ from accel_emu.ir.records import Record
 def begin(r: Routine) -> None:
     (number, shared), b, launch, cube = r.take(2), r.b, r.launch, r.cube
     cube.number, cube.shared, cube.now = number, shared, 1
-    cube.floor = cube.fell_off = 0
+    cube.floor = 0
     r.fill(r.area("undefined"), launch.shared_bytes, -1)
     with b.when(launch.clear_bytes > 0):
         r.fill(r.area("slots"), launch.clear_bytes)
@@ -37,20 +38,11 @@ def _gather(r: Routine) -> None:
 
 
 def sync(r: Routine) -> None:
-    with r.b.when(r.cube.fell_off > 0):
-        r.find(Hazard.DIVERGENT_SYNC, r.cube.fell_off, r.cube.last_sync)
+    divergence.judge_cube_sync(r)
     with r.b.when(r.launch.clear_bytes > 0):
         _gather(r)
     r.cube.floor = r.cube.now
     r.tick()
-
-
-def note_sync(r: Routine) -> None:
-    r.cube.last_sync = r.stamp(r.unit(), *r.take(1))
-
-
-def fall_off(r: Routine) -> None:
-    r.cube.fell_off = r.stamp(r.unit(), *r.take(1))
 
 
 def sync_plane(r: Routine) -> None:

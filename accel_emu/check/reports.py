@@ -219,7 +219,9 @@ class Report:
     def _misuse(self, hazard: Hazard, facts: dict[str, Any]) -> tuple[list[str], str]:
         earlier, later = facts["earlier"], facts["later"]
         if hazard is Hazard.DIVERGENT_SYNC:
-            text = f"unit {later.unit} is at this sync_cube, but unit {earlier.unit} went round it"
+            text = f"unit {later.unit} is at this {later.action}, "
+            text += f"but unit {earlier.unit} went round it"
+            text += ", and reaches it in a later pass" * (earlier.action == later.action)
             return [text], "move the sync out of the branch or the loop that only some units take"
         facts["barrier"] = barrier = self._barrier(int(self._launch["barrier"]))
         this = f"this {later.action} by unit {later.unit}"

@@ -1,6 +1,6 @@
 """The checker's run-time support, by name. It serves every kernel, so it is compiled once."""
 
-from accel_emu.check import orders, phases, transfers
+from accel_emu.check import divergence, orders, phases, transfers
 from accel_emu.check.clocks import Routine
 from accel_emu.check.quick import QuickAccess
 from accel_emu.check.shadow import UnitAccess
@@ -18,5 +18,6 @@ def build(name: str) -> Kernel:
     if name.startswith("box"):
         transfers.box(routine, int(name[-1]))
     else:
-        next(getattr(x, name) for x in (orders, phases, transfers) if hasattr(x, name))(routine)
+        modules = divergence, orders, phases, transfers
+        next(getattr(x, name) for x in modules if hasattr(x, name))(routine)
     return routine.b.kernel

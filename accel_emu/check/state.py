@@ -37,7 +37,8 @@ class Hazard(enum.IntEnum):
 
 ROUTINES = (
     "begin", "sync", "end", "flip", "transfer", "quick_read", "quick_write", "access", "undefined",
-    "note_sync", "fall_off", "sync_plane", "fence", "acquire", "release", "init", "arrive",
+    "reach_cube_sync", "pass_cube_syncs", "reach_plane_sync", "pass_plane_syncs",
+    "sync_plane", "fence", "acquire", "release", "init", "arrive",
     "expect", "commit", "wait", "copy", "commit_group", "wait_group", "free", "fragment",
     "box1", "box2", "box3", "box4", "box5",
 )  # fmt: skip
@@ -58,6 +59,7 @@ class Layout(NamedTuple):
     at_slots: int  # which of its plane's clocks each unit has
     at_fences: int
     at_groups: int
+    at_plane_syncs: int
     at_base: int  # the clock that all units have
     at_scratch: int
     at_locations: int
@@ -66,6 +68,7 @@ class Layout(NamedTuple):
     at_clocks: int
     at_barriers: int
     barrier_bytes: int
+    at_cube_syncs: int
     at_undefined: int
     shared_bytes: int
     at_shadow: int
@@ -78,7 +81,7 @@ LAUNCH = words(
     routines=len(ROUTINES),
 )
 ROUTINES_AT = LAUNCH.itemsize - 8 * len(ROUTINES)
-CUBE = words("number now floor version last_sync fell_off shared")
+CUBE = words("number now floor version sync_stamp sync_number sync_lap shared")
 # A memory's shadow. For shared memory its addresses count from the cube's state.
 REGION = words("data bias shift writes reads seconds undefined is_shared has_atomics")
 MAP = words("region rows row_bytes extent pitch swizzle is_exact", axes=20)
@@ -86,6 +89,8 @@ MAP = words("region rows row_bytes extent pitch swizzle is_exact", axes=20)
 BARRIER = words("flips origin count pending expected issued last_copy last_arrival joined version")
 # What must be complete by the cube's end or a `free`. A clock and a stamp for each agent follow.
 LEDGER = words("arrived last")
+# For each sync that units may go round: who has got furthest past it, and for a plane each lane.
+CUBE_SYNC, PLANE_SYNC = words("lap stamp"), words("reached", missed=PLANE_DIM, passed=PLANE_DIM)
 
 
 class Needs(NamedTuple):
@@ -97,6 +102,8 @@ class Needs(NamedTuple):
     has_stores: bool
     is_ordered: bool
     ledgers: int
+    cube_syncs: int
+    plane_syncs: int
 
 
 def lay_out(kernel: CubeKernel, needs: Needs) -> Layout:
@@ -118,9 +125,10 @@ def lay_out(kernel: CubeKernel, needs: Needs) -> Layout:
     barrier_bytes = 128 + 2 * clock + 8 * units + 8 * PLANE_DIM
     return Layout(
         units, fenced, phases, sources, sources + units, imports, width, kernel.units,
-        kernel.planes, take(units), take(4 * units), take(4 * units), take(4 * width),
+        kernel.planes, take(units), take(4 * units), take(4 * units),
+        take(needs.plane_syncs * kernel.planes * PLANE_SYNC.itemsize), take(4 * width),
         take(4 * width), take(CUBE_LOCATIONS * clock * needs.is_ordered),
         take(needs.ledgers * ledger_bytes), ledger_bytes, take(units * clock),
-        take(barriers * barrier_bytes), barrier_bytes, take(kernel.shared_bytes + 64),
-        kernel.shared_bytes, take(0),
+        take(barriers * barrier_bytes), barrier_bytes, take(needs.cube_syncs * CUBE_SYNC.itemsize),
+        take(kernel.shared_bytes + 64), kernel.shared_bytes, take(0),
     )  # fmt: skip

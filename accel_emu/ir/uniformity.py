@@ -1,9 +1,10 @@
 """Which values and which jumps are the same for all the active units of a plane."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 from accel_emu.ir import cube_nodes, nodes, walk
-from accel_emu.ir.cube_nodes import LANE, CubeKernel
+from accel_emu.ir.cube_nodes import EXIT, LANE, PLANE, CubeKernel
 from accel_emu.ir.nodes import Operand, Register, Statement
 
 _PER_UNIT = cube_nodes.Update, cube_nodes.BarrierOperation, cube_nodes.FragmentPlace
@@ -11,9 +12,10 @@ _PER_PLANE = cube_nodes.Ballot, cube_nodes.Reduce
 
 
 class Uniformity:
-    def __init__(self, kernel: CubeKernel) -> None:
-        self._locals = kernel.locals
-        self._varying = {LANE.name}
+    def __init__(self, kernel: CubeKernel, across_planes: bool = False) -> None:
+        """`across_planes` asks the same of a whole cube, whose planes read at different times."""
+        self._locals, self._across_planes = kernel.locals, across_planes
+        self._varying = {LANE.name, PLANE.name} if across_planes else {LANE.name}
         self.divergent: set[str] = set()  # blocks that some units leave before others
         self._depths: dict[str, int] = {}
         self._parted: set[str] = set()  # variables that some units assign and others do not
@@ -24,6 +26,18 @@ class Uniformity:
 
     def varies(self, operand: Operand) -> bool:
         return type(operand) is Register and operand.name in self._varying
+
+    def parted(self, body: list[Statement]) -> Iterator[Statement]:
+        """The statements that some units may run while others, that have not returned, do not."""
+        for statement in body:
+            match statement:
+                case nodes.If(condition) if self.varies(condition):
+                    yield from walk.flatten([statement])[1:]
+                case nodes.Block(label, inner) if label in self.divergent and label != EXIT:
+                    yield from walk.flatten(inner)
+                case _:
+                    for inner in walk.bodies(statement):
+                        yield from self.parted(inner)
 
     @cached_property
     def stepped(self) -> set[str]:
@@ -62,6 +76,8 @@ class Uniformity:
                     varies = True
                 case nodes.Leave(label) if self._parts_units(label, around, 1):
                     self.divergent.add(label)
+                case cube_nodes.Read() | cube_nodes.PlaneOperation() if self._across_planes:
+                    self._varying.update(register.name for register in walk.defined(statement))
                 case cube_nodes.Read(_, memory):
                     varies = varies or memory in self._locals
                 case cube_nodes.Exchange():

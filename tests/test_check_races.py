@@ -297,6 +297,39 @@ def test_a_flag_orders_units_only_if_it_is_atomic():
         kernel.launch(ctx, 1, 64, out, True)
 
 
+def test_another_flag_gives_no_order():
+    @cube.kernel
+    def kernel(flags, data, which, reader):
+        if cube.ABSOLUTE_POS == 0:
+            data[0] = 1
+            cube.atomic(flags, 0).store(1)
+        if reader == cube.ABSOLUTE_POS:
+            while cube.atomic(flags, which).load() == 0:
+                pass
+            data[1] = data[0]  # here
+
+    ctx, data = ae.Context(backend="cpu"), np.zeros(2, "i4")
+    for reader in (32, 64):
+        kernel.launch(ctx, 2, 64, np.zeros(1, "i4"), data, 0, reader)
+        for which in (1 << n for n in range(15)):
+            with fails_here(ae.RaceError, "of `data`"):
+                kernel.launch(ctx, 2, 64, np.arange(which + 1, dtype="i4"), data, which, reader)
+
+
+def test_flags_give_order_however_many_there_are():
+    @cube.kernel
+    def kernel(flags, data):
+        here, partner = cube.ABSOLUTE_POS, cube.ABSOLUTE_POS ^ 128
+        data[here] = here
+        cube.atomic(flags, here).store(1)
+        while cube.atomic(flags, partner).load() == 0:
+            pass
+        data[512 + here] = data[partner]
+
+    kernel.launch(ae.Context(backend="cpu"), 2, 256, np.zeros(512, "i4"), data := np.zeros(1024))
+    assert (data[512:] == np.arange(512) ^ 128).all()
+
+
 def test_freed_memory_needs_a_sync_before_its_next_use(ctx):
     @cube.kernel
     def kernel(out, syncs: cube.Constexpr):

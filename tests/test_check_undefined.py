@@ -41,6 +41,8 @@ def uses(case: cube.Constexpr[str], out, written):
         own = cube.Array(ae.f32, 2)
         own[0], own[1] = value, 0
         out[unit] = own[written & 1]  # here
+    elif case == "an assert, a divisor or a checked argument":
+        out[unit] = cube.select(unit < written, 100 // (int(value) | 1 << unit % 8), 0)  # here
     elif case == "harmless":
         other[unit] = cube.exp(value) * cube.sin(value) % 2
         is_inside = unit < written
@@ -54,14 +56,14 @@ def uses(case: cube.Constexpr[str], out, written):
     "case",
     [
         "an output", "an address", "a branch", "a branch, in a loop", "an output, by another lane",
-        "an output, through an array",
+        "an output, through an array", "an assert, a divisor or a checked argument",
     ],
 )  # fmt: skip
 def test_where_fresh_shared_memory_may_not_go(case):
     ctx, out = ae.Context(backend="cpu"), np.zeros(32, "f4")
     uses.launch(ctx, 1, 32, case, out, 32)
     uses.launch(ctx, 1, 32, "harmless", out, 20)
-    with fails_here(ae.UndefinedValueError, f"reaches {case.split(',')[0]}\n") as caught:
+    with fails_here(ae.UndefinedValueError, f"reaches ({case.split(',')[0]}|{case})\n") as caught:
         uses.launch(ctx, 1, 32, case, out, 20)
     assert linecache.getline(*caught.value.origin).endswith("# the read\n")
     assert caught.value.buffer == "`stage`"
@@ -77,6 +79,75 @@ def test_each_cube_starts_with_nothing(ctx):
 
     with fails_here(ae.UndefinedValueError, r"cube \(1, 0, 0\)"):
         kernel.launch(ctx, 2, 1, np.zeros(2))
+
+
+@cube.kernel
+def recycled(case: cube.Constexpr[str], source, out, writes):
+    unit, copied = cube.UNIT_POS, cube.Barrier.shared(64, cube.UNIT_POS == 0)
+    old = cube.Shared.new_slice(ae.f32, 64)
+    copied.memcpy_async_cooperative(source, old)
+    copied.arrive_and_wait()
+    out[unit] = old[63 - unit]
+    if case == "freed after a sync":
+        cube.sync_cube()
+    old.free()
+    if case != "freed after a sync":
+        cube.sync_cube()
+    for lap in range(3):
+        new, other = cube.Shared.new_slice(ae.f32, 64), cube.Shared.new_slice(ae.f32, 64)
+        chosen = other if case == "one of two" and unit < 8 else new
+        if writes or (case == "an earlier pass" and lap == 0):
+            chosen[unit] = source[unit]
+        cube.sync_cube()
+        if case == "copied out":
+            copied.memcpy_async_cooperative(new, out)  # here
+            copied.arrive_and_wait()
+        else:
+            out[unit] = other[unit] if case == "one of two" and unit < 8 else new[unit]  # here
+        cube.sync_cube()
+        new.free()
+        other.free()
+
+
+@pytest.mark.parametrize(
+    "case",
+    ["freed after a sync", "freed before a sync", "an earlier pass", "one of two", "copied out"],
+)
+def test_memory_that_was_freed_starts_with_nothing(case):
+    ctx, source, out = ae.Context(backend="cpu"), np.arange(64, dtype="f4"), np.zeros(64, "f4")
+    recycled.launch(ctx, 1, 64, case, source, out, True)
+    assert (out == source).all()
+    with fails_here(ae.UndefinedValueError, "reaches an output"):
+        recycled.launch(ctx, 1, 64, case, source, out, False)
+
+
+def test_memory_that_is_never_freed_does_not_inherit_values():
+    @cube.kernel
+    def kernel(out, writes):
+        old = cube.Shared.new_slice(ae.f32, 64)
+        old[cube.UNIT_POS] = 1.5
+        old.free()
+        new = cube.Shared.new_slice(ae.i32, 64)
+        if writes:
+            new[cube.UNIT_POS] = 1
+        out[cube.UNIT_POS] = new[cube.UNIT_POS]  # here
+
+    kernel.launch(ctx := ae.Context(backend="cpu"), 1, 64, np.zeros(64), True)
+    with fails_here(ae.UndefinedValueError, "a part of `new`"):
+        kernel.launch(ctx, 1, 64, np.zeros(64), False)
+
+
+def test_a_kernel_with_packed_shared_memory_may_copy_its_stages_out():
+    @cube.kernel
+    def kernel(out):
+        cube.Shared.new_slice(ae.i4, 8)[0] = 1
+        stage, copied = cube.Shared.new_slice(ae.f32, 1), cube.Barrier.local()
+        stage[0] = 2
+        copied.memcpy_async(stage, out)
+        copied.arrive_and_wait()
+
+    kernel.launch(ae.Context(backend="cpu"), 1, 1, out := np.zeros(1, "f4"))
+    assert out[0] == 2
 
 
 def test_a_store_of_a_stage_that_is_partly_written():

@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 
-from accel_emu.check.state import FIRST_READ_CODE, NEVER_WRITTEN
+from accel_emu.check.marks import Marks, marked, unmarked
+from accel_emu.check.state import FIRST_MARK, FIRST_READ_CODE, NEVER_WRITTEN
 from accel_emu.ir import cube_nodes, nodes, walk
 from accel_emu.ir.builder import Builder, Value, Variable
 from accel_emu.ir.cube_nodes import EXIT, SHARED, UNDEFINED, CubeKernel
@@ -18,7 +19,10 @@ _CARRIERS = nodes.Convert, nodes.Bitcast, cube_nodes.FragmentPlace
 
 
 class Definedness:
-    """`report` emits the probe for a code at a statement, given what the value decides there."""
+    """`report` emits the probe for a code at a statement, given what the value decides there.
+
+    `mark_copy` gives the probe that tells the next copy the marks of its source and its target.
+    """
 
     def __init__(
         self,
@@ -26,8 +30,10 @@ class Definedness:
         tracked: Sequence[Pointer],
         untracked: set[Pointer],
         report: Callable[[Builder, Value, Statement, str], None],
+        mark_copy: Callable[[Operand, Operand], cube_nodes.Probe],
     ) -> None:
         self.b, self.kernel, self.report = Builder("u"), kernel, report
+        self.marks, self.mark_copy = Marks(self.b, kernel), mark_copy
         self.reads: list[cube_nodes.Effect] = []  # by their codes, from FIRST_READ_CODE
         # A mirror has a code in every byte, but a local array's has one for each element.
         self.mirrors = {each: Pointer(f"{each.name}_codes") for each in [*tracked, *kernel.locals]}
@@ -41,7 +47,10 @@ class Definedness:
             self._fill(mirror, count)
         self.b.emit(whole := nodes.Block(EXIT, []))
         with self.b.inside(whole.body):
-            self.body(kernel.body)
+            for each in kernel.body:  # a kernel has this block only if it has a `return`
+                self.body(
+                    each.body if isinstance(each, nodes.Block) and each.label == EXIT else [each]
+                )
 
     def _doubtful(self) -> set[Register]:
         statements, found, size = walk.flatten(self.kernel.body), set[Register](), -1
@@ -98,8 +107,11 @@ class Definedness:
             and self.reads[-1].subject == statement.subject
         ):
             self.reads.append(statement)
-        own = min(FIRST_READ_CODE + len(self.reads) - 1, NEVER_WRITTEN - 1)
+        own = min(FIRST_READ_CODE + len(self.reads) - 1, FIRST_MARK - 1)
         codes = [Value(b, each).convert(U8) for each in results]
+        if self.marks and statement.memory == SHARED:
+            mark = self.marks.at(statement.subject, statement.index, type.nbytes)
+            codes = [unmarked(each, mark) for each in codes]
         return [each.equals(NEVER_WRITTEN).select(own, each) for each in codes]
 
     def store(
@@ -113,6 +125,9 @@ class Definedness:
             least = FIRST_READ_CODE if memory in self.mirrors else 1
             self.require(statement, "an output", reduce(Value.maximum, known), least)
         if memory in self.mirrors:
+            if self.marks and memory == SHARED:
+                mark = self.marks.at(statement.subject, statement.index, type.nbytes)
+                codes = [mark if each is None else marked(each, mark) for each in codes]
             word = self._word(memory, type)
             ones = int.from_bytes(b"\1" * word.nbytes)
             values = (b.constant(word, 0) if x is None else x.convert(word) * ones for x in codes)
@@ -121,6 +136,15 @@ class Definedness:
                     self.mirrors[memory], statement.index, tuple(x.operand for x in values)
                 )
             )
+
+    def _with_marks(self, copy: cube_nodes.Copy | cube_nodes.BoxCopy) -> Statement:
+        if isinstance(copy, cube_nodes.Copy):
+            ends = [(copy.source == SHARED, copy.source_offset)]
+            ends.append((copy.target == SHARED, copy.target_offset))
+        else:
+            ends = [(not copy.barrier, copy.address), (bool(copy.barrier), copy.address)]
+        marks = (self.marks.at(copy.subject if is_shared else (), at) for is_shared, at in ends)
+        return replace(copy, probes=(self.mark_copy(*(x.operand for x in marks)), *copy.probes))
 
     def body(self, statements: list[Statement]) -> None:
         for statement in statements:
@@ -196,14 +220,18 @@ class Definedness:
                 statement = replace(
                     statement, codes=tuple(self.mirrors[each] for each in fragments)
                 )
+            case cube_nodes.Copy() | cube_nodes.BoxCopy() if self.marks and SHARED in self.mirrors:
+                self.require(statement, "an operand", self.code(*walk.used(statement)))
+                statement = self._with_marks(statement)
+            case cube_nodes.Free():
+                self.marks.renew(statement)
             case cube_nodes.Print() | cube_nodes.Spin() | cube_nodes.Probe():
                 pass
             case _ if isinstance(statement, (*_CARRIERS, cube_nodes.Exchange)):
                 code = self.code(*walk.used(statement))
             case cube_nodes.Check(condition, is_of_index=is_of_index):
-                self.require(
-                    statement, "an address" if is_of_index else "a check", self.code(condition)
-                )
+                role = "an address" if is_of_index else "an assert, a divisor or a checked argument"
+                self.require(statement, role, self.code(condition))
             case _:
                 self.require(statement, "an operand", self.code(*walk.used(statement)))
         b.statements.append(statement)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from accel_emu.check import intervals, state
@@ -10,9 +11,9 @@ from accel_emu.check.divergence import Laps
 from accel_emu.check.state import FRAGMENT_ROLES, KIND_BITS, ROUTINES, SITE_SHIFT, Kind, Needs
 from accel_emu.check.transfers import COPY_KINDS, SHARED_REGION
 from accel_emu.errors import Site
-from accel_emu.ir import cube_nodes, nodes, walk
+from accel_emu.ir import cube_nodes, walk
 from accel_emu.ir.builder import Builder, Value
-from accel_emu.ir.cube_nodes import EXIT, SHARED, WATCH, CubeKernel, Hooks, Probe
+from accel_emu.ir.cube_nodes import SHARED, WATCH, CubeKernel, Hooks, Probe
 from accel_emu.ir.nodes import I64, Constant, Operand, Pointer, Statement
 
 BARRIER_REGION, FIRST_ARGUMENT_REGION = 1, 2
@@ -97,12 +98,14 @@ class Checked:
 
         self.tracked = [x for x in memories if self._uses[x].is_tracked]
         untracked = {SHARED} if self.shared_use.is_packed else set[Pointer]()
-        # `Definedness` puts the block for `return` back.
-        inner = (
-            x.body if isinstance(x, nodes.Block) and x.label == EXIT else [x] for x in of_plane.body
+        probed = self._probed(of_plane.body)
+        codes = Definedness(
+            replace(kernel, body=probed),
+            self.tracked,
+            untracked,
+            self._report,
+            partial(self._probe, "mark_copy"),
         )
-        probed = self._probed([each for body in inner for each in body])
-        codes = Definedness(replace(kernel, body=probed), self.tracked, untracked, self._report)
         self.first_reads = codes.reads
 
         self.shared_shift = (
@@ -278,9 +281,6 @@ class Checked:
                     replace(statement, probes=(probe("wait_group", pending, operation == "wait"),))
                 ]
             case cube_nodes.Free() if statement.subject in self._ledgers:
-                return [
-                    probe(
-                        "free", tag(statement, "free"), 1 + self._ledgers.index(statement.subject)
-                    )
-                ]
+                ledger = 1 + self._ledgers.index(statement.subject)
+                return [probe("free", tag(statement, "free"), ledger), statement]
         return [statement]

@@ -1,12 +1,13 @@
 """The routines that make order: syncs, fences, atomics, and a cube's start and end."""
 
 from accel_emu.check import divergence
-from accel_emu.check.clocks import TIMES, Routine, lanes
+from accel_emu.check.clocks import TIMES, Routine, bits, lanes, lowest
 from accel_emu.check.state import (
     CUBE_LOCATIONS,
     GRID_LOCATIONS,
     LEDGER,
     MOST_EXPORTS,
+    SHARED_LOCATIONS,
     WHOLE_PLANE,
     Hazard,
 )
@@ -68,10 +69,17 @@ def fence(r: Routine) -> None:
 def _locations(r: Routine) -> tuple[Value, Value, Value]:
     """A location's clock in this cube, where its last release is numbered, and if it is global."""
     index, number, size = r.take(3)
-    region = r.region(number)
-    word = (region.data + index * size >> 2) + region.is_shared * (CUBE_LOCATIONS // 2)
-    clock = r.area("locations") + (word & CUBE_LOCATIONS - 1) * r.launch.width * 4
-    return clock, r.launch.locations + (word & GRID_LOCATIONS - 1) * 4, region.is_shared.equals(0)
+    b, region, table, nbytes = r.b, r.region(number), r.area("location_keys"), r.launch.width * 4
+    word = region.data + index * size >> 2
+    key, keys = word * 2 + region.is_shared + 1, b.load(I64.vector(CUBE_LOCATIONS), table, 0)
+    usable = bits(keys.equals(key.splat(CUBE_LOCATIONS)) | keys.equals(0))  # they fill in order
+    slot = (usable > 0).select(lowest(usable), divmod(key, SHARED_LOCATIONS)[1])
+    clock = r.area("locations") + slot * nbytes
+    with b.when(b.load(I64, table, slot * 8).equals(0)):
+        b.store(table, slot * 8, key)
+        r.fill(clock, nbytes)
+    latest = r.launch.locations + divmod(word, GRID_LOCATIONS)[1] * 4
+    return clock, latest, region.is_shared.equals(0)
 
 
 def acquire(r: Routine) -> None:

@@ -15,12 +15,15 @@ from accel_emu.ir.records import words
 KIND_BITS, SITE_SHIFT = 3, 5
 FRAGMENT_ROLES = "", "a", "b", "c"
 WHOLE_PLANE = (1 << PLANE_DIM) - 1
-CUBE_LOCATIONS, GRID_LOCATIONS, MOST_EXPORTS = 16, 4096, 1 << 16  # atomics hash into these
+# A cube has a clock for each of the first locations of its atomics. The rest are hashed by primes,
+# so that no usual stride puts them together.
+CUBE_LOCATIONS, SHARED_LOCATIONS, GRID_LOCATIONS = 32, 31, 4093
+MOST_EXPORTS = 1 << 16
 REMEMBERED = 65521  # findings, so that each is reported once; a prime
 NODE_BYTES = 16
 
-# The undefined values of an HBM tensor have codes below this, and reads of fresh memory the rest.
-FIRST_READ_CODE, NEVER_WRITTEN = 128, 255
+# The codes of an HBM tensor's undefined values come first, then reads of fresh memory, then marks.
+FIRST_READ_CODE, FIRST_MARK, NEVER_WRITTEN = 128, 238, 255
 
 
 class Kind(enum.IntEnum):
@@ -38,8 +41,8 @@ class Hazard(enum.IntEnum):
 ROUTINES = (
     "begin", "sync", "end", "flip", "transfer", "quick_read", "quick_write", "access", "undefined",
     "reach_cube_sync", "pass_cube_syncs", "reach_plane_sync", "pass_plane_syncs",
-    "sync_plane", "fence", "acquire", "release", "init", "arrive",
-    "expect", "commit", "wait", "copy", "commit_group", "wait_group", "free", "fragment",
+    "sync_plane", "fence", "acquire", "release", "init", "arrive", "expect", "commit", "wait",
+    "copy", "mark_copy", "commit_group", "wait_group", "free", "fragment",
     "box1", "box2", "box3", "box4", "box5",
 )  # fmt: skip
 
@@ -62,10 +65,11 @@ class Layout(NamedTuple):
     at_plane_syncs: int
     at_base: int  # the clock that all units have
     at_scratch: int
-    at_locations: int
+    at_location_keys: int
     at_ledgers: int
     ledger_bytes: int
     at_clocks: int
+    at_locations: int
     at_barriers: int
     barrier_bytes: int
     at_cube_syncs: int
@@ -81,7 +85,9 @@ LAUNCH = words(
     routines=len(ROUTINES),
 )
 ROUTINES_AT = LAUNCH.itemsize - 8 * len(ROUTINES)
-CUBE = words("number now floor version sync_stamp sync_number sync_lap shared")
+CUBE = words(
+    "number now floor version sync_stamp sync_number sync_lap shared source_mark target_mark"
+)
 # A memory's shadow. For shared memory its addresses count from the cube's state.
 REGION = words("data bias shift writes reads seconds undefined is_shared has_atomics")
 MAP = words("region rows row_bytes extent pitch swizzle is_exact", axes=20)
@@ -127,8 +133,9 @@ def lay_out(kernel: CubeKernel, needs: Needs) -> Layout:
         units, fenced, phases, sources, sources + units, imports, width, kernel.units,
         kernel.planes, take(units), take(4 * units), take(4 * units),
         take(needs.plane_syncs * kernel.planes * PLANE_SYNC.itemsize), take(4 * width),
-        take(4 * width), take(CUBE_LOCATIONS * clock * needs.is_ordered),
+        take(4 * width), take(8 * CUBE_LOCATIONS * needs.is_ordered),
         take(needs.ledgers * ledger_bytes), ledger_bytes, take(units * clock),
+        take(CUBE_LOCATIONS * clock * needs.is_ordered),
         take(barriers * barrier_bytes), barrier_bytes, take(needs.cube_syncs * CUBE_SYNC.itemsize),
         take(kernel.shared_bytes + 64), kernel.shared_bytes, take(0),
     )  # fmt: skip

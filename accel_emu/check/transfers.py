@@ -6,6 +6,7 @@ own. Those are ordered before a unit only once it has waited for them.
 
 from accel_emu.check import orders
 from accel_emu.check.clocks import Routine
+from accel_emu.check.marks import marked, unmarked
 from accel_emu.check.phases import Phases
 from accel_emu.check.shadow import Access, Shadow
 from accel_emu.check.state import FIRST_READ_CODE, MAP, Hazard, Kind
@@ -52,21 +53,26 @@ class Transfer(Shadow):
             with b.when(region.writes > 0), b.loop(cell, cell + (count >> region.shift)) as each:
                 self.touch(access, each)
 
-        codes, marks = (self.within(each, "undefined") for each in ends)
+        codes, mirror = ((x.undefined > 0).select(self.within(x, "undefined"), 0) for x in ends)
+        marks = [each.convert(U8) for each in (self.cube.source_mark, self.cube.target_mark)]
         worst = b.variable(U8)
-        with b.when((codes | marks) > 0), b.loop(0, size) as at:
+        with b.when((codes | mirror) > 0), b.loop(0, size) as at:
             code = b.variable(U8)
             with b.when((codes > 0) & (at < nbytes)):
-                code.set(b.load(U8, codes, origin + at))
+                code.set(unmarked(b.load(U8, codes, origin + at), marks[0]))
             worst.set(worst.get().maximum(code.get()))
-            with b.when(marks > 0):
-                b.store(marks, to + at, code.get())
-        least = (marks > 0).select(self.number(FIRST_READ_CODE), 1)
+            with b.when(mirror > 0):
+                b.store(mirror, to + at, marked(code.get(), marks[1]))
+        least = (mirror > 0).select(self.number(FIRST_READ_CODE), 1)
         with b.when(
             ends[1].is_shared.equals(0) & (worst.get().convert(I64) >= least), is_rare=True
         ):
             later = self.stamp(self.unit(), self.below(stamp, self.launch.agent_shift))
             self.find(Hazard.UNDEFINED, worst.get().convert(I64), later, region=source, cell=origin)
+
+
+def mark_copy(r: Routine) -> None:
+    r.cube.source_mark, r.cube.target_mark = r.take(2)
 
 
 def _on_barrier(r: Routine, number: Value, tag: Value, nbytes: Value | None) -> tuple[Value, Value]:

@@ -113,7 +113,7 @@ class Watch:
             0,
             checked.shared_shift,
             *arrays,
-            layout.at_undefined,
+            0 if use.is_packed else layout.at_undefined,
             1,
             use.has_atomics,
         )

@@ -39,7 +39,10 @@ def defined(statement: Statement) -> list[Register]:
 
 
 def used(statement: Statement) -> list[Register]:
-    return _registers(statement, 1)
+    found = _registers(statement, 1)
+    for probe in getattr(statement, "probes", ()):
+        found += _registers(probe, 1)
+    return found
 
 
 def bodies(statement: Statement) -> tuple[list[Statement], ...]:

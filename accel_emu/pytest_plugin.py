@@ -1,5 +1,6 @@
 """For users' tests: the fixture `emu`, and the option `--emu-backend`."""
 
+import inspect
 from collections.abc import Iterator
 
 import pytest
@@ -20,12 +21,18 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "emu(chips=1, spec=..., check=True): the emu fixture's Context"
     )
+    if config.getoption("--emu-backend") == "cuda":
+        try:
+            ae.Context(backend="cuda")
+        except ae.BackendError as error:
+            raise pytest.UsageError(f"--emu-backend=cuda: {error.message}") from None
 
 
 @pytest.fixture
 def emu(request: pytest.FixtureRequest) -> Iterator[ae.Context]:
     """A fresh context, with checks on. `@pytest.mark.emu(chips=4)` gives it other arguments."""
-    marker = request.node.get_closest_marker("emu") or pytest.mark.emu
-    options = {"backend": request.config.getoption("--emu-backend"), **marker.kwargs}
-    yield (ctx := ae.Context(*marker.args, **options))
+    options = {"backend": request.config.getoption("--emu-backend")}
+    for marker in reversed(list(request.node.iter_markers("emu"))):  # the closest has the last word
+        options |= inspect.signature(ae.Context).bind(*marker.args, **marker.kwargs).arguments
+    yield (ctx := ae.Context(**options))
     ctx.synchronize()  # raises what a GPU has found since the last wait

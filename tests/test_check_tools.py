@@ -78,6 +78,58 @@ def test_a_script_that_fails_by_itself_or_is_missing(check):
     )
 
 
+@pytest.fixture
+def check_with(tmp_path, check):
+    """Runs the script, which is clean, and then some more lines."""
+
+    def check_with(lines, *options):
+        racy = "def racy(): kernel.launch(ctx, 1, 64, np.zeros(64), np.zeros(128), 0)\n"
+        (tmp_path / "more.py").write_text(SCRIPT + racy + lines)
+        return check(*options, "more.py", "1")
+
+    return check_with
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "import multiprocessing\n"
+        "for _ in range(2):\n"
+        "    (child := multiprocessing.get_context('fork').Process(target=racy)).start()\n"
+        "    child.join()\n",
+        "import os\nos.wait() if os.fork() else racy()\n",
+    ],
+    ids=["multiprocessing", "fork"],
+)
+def test_a_forked_child_hands_its_findings_back(check_with, lines):
+    done = check_with(lines, "--json")
+    lines = [each["site"]["line"] for each in json.loads(done.stdout)["findings"]]
+    assert (done.returncode, lines) == (1, [8, 9])
+
+
+def test_a_deadlock_counts_even_if_it_is_caught(check_with):
+    done = check_with(
+        "@cube.kernel\n"
+        "def stuck(): cube.Barrier.local().wait_parity(0)\n"
+        "try: stuck.launch(ctx, 1, 1)\n"
+        "except ae.DeadlockError: print('caught')\n"
+    )
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "1 finding")
+    assert "caught\nDeadlockError" in done.stdout
+
+
+def test_an_interrupt_keeps_the_findings_so_far(check_with):
+    done = check_with("racy()\nraise KeyboardInterrupt\n")
+    assert done.returncode == 1
+    assert done.stdout.endswith("2 findings; the script was interrupted\n")
+
+
+def test_exit_handlers_do_not_spoil_the_json(check_with):
+    done = check_with("import atexit\natexit.register(print, 'bye')\n", "--json")
+    assert (json.loads(done.stdout)["findings"], done.stderr[-4:]) == ([], "bye\n")
+
+
 def test_the_plugin(tmp_path):
     (tmp_path / "test_mine.py").write_text(
         "import pytest\n"
@@ -88,8 +140,16 @@ def test_the_plugin(tmp_path):
         "@pytest.mark.emu(chips=4)\n"
         "def test_two(emu):\n"
         "    assert emu.chips == 4 and emu is not seen[0]\n"
+        "@pytest.mark.emu(2, check=True)\n"
+        "class TestBoth:\n"
+        "    @pytest.mark.emu(check=False)\n"
+        "    def test_three(self, emu):\n"
+        "        assert (emu.chips, emu.check) == (2, False)\n"
     )
     options = "pytest", "-q", "-p", "accel_emu.pytest_plugin", "--strict-markers"
     variables = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "ACCEL_EMU_BACKEND": "nonsense"}
-    assert "2 passed" in python(tmp_path, *options, "--emu-backend=cpu", **variables).stdout
+    assert "3 passed" in python(tmp_path, *options, "--emu-backend=cpu", **variables).stdout
     assert "names no back end" in python(tmp_path, *options, **variables).stdout
+    done = python(tmp_path, *options, "--emu-backend=cuda", **variables, CUDA_VISIBLE_DEVICES="")
+    assert done.returncode == pytest.ExitCode.USAGE_ERROR
+    assert done.stderr.startswith("ERROR: --emu-backend=cuda: ")

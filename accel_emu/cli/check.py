@@ -5,10 +5,8 @@ import os
 import runpy
 import sys
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 
@@ -19,18 +17,12 @@ from accel_emu.check import findings
 SETTINGS = {"allow_interspersed_args": False}
 
 
-@contextmanager
-def _output_to_stderr() -> Iterator[None]:
-    """By descriptor, so that it holds for C code and child processes too."""
+def _take_stdout() -> TextIO:
+    """All other output goes to stderr from now on: C code's, children's and exit handlers' too."""
     sys.stdout.flush()
-    saved = os.dup(1)
+    own = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(saved, 1)
-        os.close(saved)
+    return own
 
 
 def _run(script: Path, arguments: list[str]) -> str | None:
@@ -42,6 +34,8 @@ def _run(script: Path, arguments: list[str]) -> str | None:
         findings.add(error)
     except SystemExit as exit:
         return f"the script exited with {exit.code!r}" if exit.code else None
+    except KeyboardInterrupt:
+        return "the script was interrupted"
     except Exception as error:
         frames = error.__traceback__
         while frames and frames.tb_frame.f_code.co_filename != str(script):
@@ -72,12 +66,15 @@ def check(
 
     Options go before the script. The status is 1 with a finding, and 2 if only the script failed.
     """
-    with findings.collecting() as found, _output_to_stderr() if as_json else nullcontext():
+    stdout, process = _take_stdout() if as_json else None, os.getpid()
+    with findings.collecting() as found:
         failure = _run(script, arguments or [])
+    if os.getpid() != process:  # the script forked, and its parent reports for both
+        raise typer.Exit(1 if failure else 0)
     errors = list(found.values())
     if as_json:
         listed = [{"error": type(each).__name__, **_plain(vars(each))} for each in errors]
-        typer.echo(json.dumps({"findings": listed, "failure": failure}, default=str))
+        typer.echo(json.dumps({"findings": listed, "failure": failure}, default=str), stdout)
     else:
         for each in errors:
             typer.echo(f"{type(each).__name__}: {each}\n")

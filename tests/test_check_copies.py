@@ -201,10 +201,10 @@ HAZARDS = {
     "load, source changed": "element 40 of `plain`(?s:.*)may still be reading",
     "load, overtaken": "TMA load .* may still be writing",
     "load, freed": "`stage` is freed while the TMA load",
-    "C8, too weak": "TMA store .* may still be reading(?s:.*)tma_group_wait_read",
-    "store, uncommitted": "the kernel ends while the TMA store",
-    "store, never awaited": "the kernel ends while the TMA store",
-    "read back, only read": "TMA store .* may still be writing(?s:.*)with tma_group_wait$",
+    "C8, too weak": r"(?s)may still be reading.*is too weak.*that wait tma_group_wait_read\(0\)$",
+    "store, uncommitted": "the kernel ends while the TMA store(?s:.*)commit the store",
+    "store, never awaited": "the kernel ends while the TMA store(?s:.*)unit 0 cover it",
+    "read back, only read": r"(?s)may still be writing.*only for its source.*group_wait\(0\)$",
     "two groups, the newer": "element 32 of `out`",
     "last load, never awaited": "(?s)the kernel ends while the TMA load.*did not wait.*parity 1",
     "bulk after writes, no fence": "no proxy fence",
@@ -212,7 +212,7 @@ HAZARDS = {
     "copy_async, uncommitted": "call commit_copy_async",
     "two loads, one expected": "more bytes than are expected(?s:.*)expect 256 bytes",
     "one large load, half expected": "64 bytes expected and 128 on their way",
-    "two phases, unseen": "too many arrivals",
+    "two phases, unseen": "needs a wait between its phases",
 }
 
 
@@ -276,6 +276,29 @@ def many_units(case: cube.Constexpr[str], source, target, plain, out):
         own.memcpy_async(plain[is_wrong * unit :][:32], stage)  # here
         own.arrive_and_wait()
         out[unit] = stage[unit % 32]
+    elif case.startswith("own copies"):
+        own = cube.Barrier.local()
+        if unit < 32:
+            own.memcpy_async(plain[unit : unit + 1], stage[unit:])
+            own.arrive_and_wait()
+            if not is_wrong:
+                cube.sync_plane()
+            out[unit] = stage[31 - unit]  # here
+    elif case.startswith("ring of stores"):
+        ring = stages(3)
+        for lap in range(6):
+            if unit == 0:
+                cube.tma_group_wait_read(3 if case.endswith("weakly") else 2)
+            if not case.endswith("unit"):
+                cube.sync_cube()
+            if unit < 32:
+                ring[lap % 3 * 32 + unit] = lap  # here
+            cube.sync_async_proxy_shared()
+            cube.sync_cube()
+            if unit == 0:
+                cube.tma_store_2d(ring[lap % 3 * 32 :], target, lap, 0)
+                cube.tma_group_commit()
+        cube.tma_group_wait_read(0)
     elif case.startswith("freed and reused"):
         full = cube.Barrier.shared(1, unit == 0)
         stage.free()
@@ -298,6 +321,9 @@ def many_units(case: cube.Constexpr[str], source, target, plain, out):
         ("skips, phases unheard of", "may pass on an earlier phase"),
         ("refill after reads, of another plane", "may still be"),
         ("identical copies, that differ", "memcpy_async .* may still be writing"),
+        ("own copies, read by others", "unit 31 has waited for it; sync after that wait"),
+        ("ring of stores, awaited weakly", r"make that wait tma_group_wait_read\(2\)$"),
+        ("ring of stores, awaited by one unit", "unit 0 has waited for the store; sync after"),
         ("freed and reused, by one waiter", "of `again`"),
     ],
 )
@@ -328,3 +354,25 @@ def test_cubes_may_store_identical_bytes_to_one_place(launch):
     assert launch(kernel, 0, cubes=3)[0, 0] == 32
     with fails_here(ae.RaceError, r"of cube \(0, 0, 0\)"):
         launch(kernel, 1, cubes=3)
+
+
+def test_a_flag_must_follow_the_wait_for_a_stores_target(launch):
+    @cube.kernel
+    def kernel(wait: cube.Constexpr, _, target, __, out):
+        stage = stages(1)
+        if cube.ABSOLUTE_POS == 0:
+            for i in range(32):
+                stage[i] = 1
+            cube.sync_async_proxy_shared()
+            cube.tma_store_2d(stage, target, 0, 0)
+            cube.tma_group_commit()
+            wait(0)
+            cube.atomic(out, 100).store(1)
+        elif cube.ABSOLUTE_POS == 64:
+            while cube.atomic(out, 100).load() == 0:
+                pass
+            out[101] = out[0]  # here
+
+    assert launch(kernel, cube.tma_group_wait, cubes=2).flat[101] == 1
+    with fails_here(ae.RaceError, "only once tma_group_wait has covered it"):
+        launch(kernel, cube.tma_group_wait_read, cubes=2)

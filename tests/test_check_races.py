@@ -10,6 +10,7 @@ import pytest
 
 import accel_emu as ae
 from accel_emu import cube
+from accel_emu.check import findings
 from accel_emu.cube import cmma
 
 from helpers import fails_here, resident_pages
@@ -72,6 +73,21 @@ def test_a_race_that_decides_an_address_is_a_race():
 
     with fails_here(ae.RaceError, "sync_cube"):
         kernel.launch(ae.Context(backend="cpu"), 1, 64, np.zeros(64))
+
+
+def test_a_read_that_races_is_not_also_undefined():
+    @cube.kernel
+    def kernel(x):
+        tile = cube.Shared.new_slice(ae.f32, 65)
+        tile[cube.UNIT_POS] = 1
+        x[cube.UNIT_POS] = tile[63 - cube.UNIT_POS]
+        x[64] = tile[64]
+
+    with findings.collecting() as found:
+        kernel.launch(ae.Context(), 1, 64, np.zeros(65))
+    undefined = [each for each in found.values() if each.hazard == "undefined"]
+    assert [line_of(each.later)[-8:] for each in undefined] == ["tile[64]"]
+    assert [each.buffer for each in found.values() if each.hazard == "race"] == ["`x`", "`tile`"]
 
 
 def test_sync_plane_orders_only_a_plane(ctx):
@@ -179,7 +195,7 @@ def test_a_write_must_follow_every_reader():
         with pytest.raises(ae.RaceError) as caught:
             handed_over.launch(ctx, 1, 160, x, 3, True, silent)
         assert caught.value.earlier.unit // 32 == silent
-    with fails_here(ae.RaceError, "may still be reading") as caught:
+    with fails_here(ae.RaceError, r"only for itself; put sync_plane\(\)") as caught:
         handed_over.launch(ctx, 1, 160, x, 4, False, -1)
     assert caught.value.earlier.unit % 32
 
@@ -268,7 +284,7 @@ def test_atomics_order_cubes(ctx):
 
     assert launch("right") == sum(range(640))
     for mistake in ("not before", "not last"):
-        with pytest.raises(ae.RaceError, match="of `parts`"):
+        with pytest.raises(ae.RaceError, match=r"of `parts`(?s:.*)before the release and after"):
             launch(mistake)
 
 

@@ -277,9 +277,10 @@ class Checked:
             case cube_nodes.StoreGroup("commit") if self.needs.has_stores:
                 return [replace(statement, probes=(probe("commit_group"),))]
             case cube_nodes.StoreGroup(operation, pending) if self.needs.has_stores:
-                return [
-                    replace(statement, probes=(probe("wait_group", pending, operation == "wait"),))
-                ]
+                own_probe = probe(
+                    "wait_group", pending, operation == "wait", tag(statement, "wait")
+                )
+                return [replace(statement, probes=(own_probe,))]
             case cube_nodes.Free() if statement.subject in self._ledgers:
                 ledger = 1 + self._ledgers.index(statement.subject)
                 return [probe("free", tag(statement, "free"), ledger), statement]

@@ -1,59 +1,22 @@
 """Turns a finding into an error that says both places, the state of things, and the likely fix."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from accel_emu.check import state
-from accel_emu.check.instrument import BARRIER_REGION, FIRST_ARGUMENT_REGION, Place
+from accel_emu.check.instrument import BARRIER_REGION, FIRST_ARGUMENT_REGION
+from accel_emu.check.snapshot import Access, Snapshot
 from accel_emu.check.state import (
     FIRST_READ_CODE,
-    KIND_BITS,
     NEVER_WRITTEN,
-    SITE_SHIFT,
     Hazard,
-    Kind,
 )
 from accel_emu.check.transfers import SHARED_REGION
 from accel_emu.check.watch import Watch
 from accel_emu.errors import BarrierError, EmulatorError, RaceError, Site, UndefinedValueError
 from accel_emu.ir.cube_nodes import PLANE_DIM
 
-_READS = Kind.READ, Kind.ATOMIC_LOAD, Kind.COPY_READ
 
-
-class Access(NamedTuple):
-    """One side of a finding. For a copy, `unit` started it, if that is still known."""
-
-    site: Site
-    action: str
-    cube: tuple[int, int, int]
-    unit: int | None
-    writes: bool
-
-    def __str__(self) -> str:
-        return f"the {self.action} at {self.site}" + f" by unit {self.unit}" * (
-            self.unit is not None
-        )
-
-
-class BarrierState(NamedTuple):
-    name: str
-    phase: int  # how many have ended
-    pending: int
-    expected: int
-    issued: int  # bytes
-
-    def __str__(self) -> str:
-        return (
-            f"{self.name} is in phase {self.phase}, with {self.pending} "
-            f"arrival{'s' * (self.pending != 1)} pending, {self.expected:,} bytes expected and "
-            f"{self.issued:,} on their way"
-        )
-
-
-class Report:
+class Report(Snapshot):
     """`memory` is the cube's state, and `causes` name the undefined cells of HBM tensors."""
 
     def __init__(
@@ -63,53 +26,9 @@ class Report:
         locate: Callable[[int], tuple[int, int, int]],
         causes: Sequence[tuple[str, Site]],
     ) -> None:
-        self._watch, self._memory, self._locate, self._causes = watch, memory, locate, causes
-        self._launch, self._layout = watch.launch, watch.checked.layout
-        self._places = list(watch.checked.places)
+        super().__init__(watch, memory, locate)
+        self._causes = causes
         self._stamps = int(self._launch["earlier"]), int(self._launch["later"])
-
-    def _field(self, stamp: int, low: str, high: str) -> int:
-        return stamp % (1 << int(self._launch[high])) >> int(self._launch[low])
-
-    def _agent(self, stamp: int) -> int:
-        return self._field(stamp, "agent_shift", "time_shift")
-
-    def _place(self, stamp: int) -> Place:
-        return self._places[stamp % (1 << int(self._launch["agent_shift"])) >> SITE_SHIFT]
-
-    def _barrier_of(self, stamp: int) -> int | None:
-        number = self._agent(stamp) - self._layout.phases
-        return number if 0 <= number < self._layout.sources - self._layout.phases else None
-
-    def _record(self, number: int) -> Any:
-        at = self._layout.at_barriers + number * self._layout.barrier_bytes
-        return np.ndarray((), state.BARRIER, self._memory, at)
-
-    def _access(self, stamp: int) -> Access:
-        (site, action, _), layout, agent = self._place(stamp), self._layout, self._agent(stamp)
-        cube = self._locate((stamp >> int(self._launch["cube_shift"])) - 1)
-        unit: int | None = (
-            agent if agent < layout.sources else agent - layout.sources
-        ) % layout.loose
-        if (number := self._barrier_of(stamp)) is not None:
-            last = int(self._record(number)["last_copy"])
-            unit = self._agent(last) if last and self._access(last).cube == cube else None
-        return Access(site, action, cube, unit, stamp % (1 << KIND_BITS) not in _READS)
-
-    def _barrier(self, number: int) -> BarrierState:
-        record = self._record(number)
-        counts = (int(record[name]) for name in ("pending", "expected", "issued"))
-        name = str(self._watch.checked.original.barriers[number])
-        return BarrierState(name, int(record["flips"] - record["origin"]), *counts)
-
-    def _idle_wait(self, number: int, unit: int | None) -> Site | None:
-        """The last wait of a unit's plane on a barrier, if it passed without seeing a phase end."""
-        layout = self._layout
-        end = layout.at_barriers + (number + 1) * layout.barrier_bytes
-        stamp = int(
-            np.ndarray(PLANE_DIM, "i8", self._memory, end - 8 * PLANE_DIM)[(unit or 0) // PLANE_DIM]
-        )
-        return self._place(stamp).site if stamp % (1 << KIND_BITS) == Kind.OTHER else None
 
     def _buffer(self, subject: Any) -> tuple[str, range, str]:
         """Its name, the bytes of it that the finding is about, and those in words."""
@@ -169,17 +88,55 @@ class Report:
         """For the earlier access, which is a copy's."""
         earlier, later, stamp = facts["earlier"], facts["later"], self._stamps[0]
         if earlier.action == "TMA store":
-            wait = "tma_group_wait" if earlier.writes else "tma_group_wait_read"
-            fix = f"have unit {earlier.unit} commit the store and cover it with {wait}"
-            return [], fix + ", then sync" * bool(later and later.unit != earlier.unit)
+            return self._how_to_cover(facts)
         if (number := self._barrier_of(stamp)) is None:
             return [], "call commit_copy_async on a barrier, and wait on that first"
         facts["barrier"] = barrier = self._barrier(number)
-        time = self._field(stamp, "time_shift", "cube_shift")
-        parity = (time - 1 - int(self._record(number)["origin"])) % 2
+        parity = (self._time(stamp) - 1 - int(self._record(number)["origin"])) % 2
         facts["wait"] = idle = self._idle_wait(number, later and later.unit)
         lines = [f"the wait at {idle} did not wait: it passed on an earlier phase"] * bool(idle)
-        return lines, f"wait for parity {parity} of {barrier.name} first"
+        fix = f"wait for parity {parity} of {barrier.name} first"
+        if later and not idle and earlier.unit is not None and self._follows(earlier.unit, stamp):
+            fix = f"unit {earlier.unit} has waited for it; sync after that wait, or {fix}"
+        return lines, fix
+
+    def _how_to_cover(self, facts: dict[str, Any]) -> tuple[list[str], str]:
+        """For a TMA store. Its time is the number of its group."""
+        (_, _, _, unit, writes), later = facts["earlier"], facts["later"]
+        groups, group = self._groups(unit), self._time(self._stamps[0])
+        wait = "tma_group_wait" if writes else "tma_group_wait_read"
+        then = ", then sync" * bool(later and later.unit != unit)
+        if group > groups["committed"]:
+            return [], f"have unit {unit} commit the store and cover it with {wait}(0){then}"
+        if group <= groups["written" if writes else "read"]:
+            return [], f"unit {unit} has waited for the store; sync after that wait"
+        if group > groups["committed_at_wait"]:
+            return [], f"have unit {unit} cover it with {wait}({groups['committed'] - group}){then}"
+        facts["wait"] = site = self._place(int(groups["wait"])).site
+        fault = "waits only for its source to be read" if group <= groups["read"] else "is too weak"
+        needed = groups["committed_at_wait"] - group
+        return [f"the wait at {site} {fault}"], f"make that wait {wait}({needed}){then}"
+
+    def _how_to_order_cubes(self, earlier: Access) -> str:
+        if not self._launch["is_ordered"]:
+            return "cubes run in any order; give each its own elements, or use atomics"
+        if earlier.action == "TMA store":
+            return "an atomic orders the store only once tma_group_wait has covered it"
+        return (
+            "an atomic orders only what its own unit follows; have both cubes use one location, "
+            "with a sync_cube() before the release and after the acquire"
+        )
+
+    def _how_to_order_units(self, earlier: Access, later: Access) -> str:
+        plane, stamp = (earlier.unit or 0) // PLANE_DIM, self._stamps[0]
+        if earlier.site == later.site and earlier.action == later.action:
+            return "let one unit write each element, or sync the cube between the writes"
+        if later.unit is not None and later.unit // PLANE_DIM == plane:
+            return "put sync_plane() or sync_cube() between them"
+        for peer in range(plane * PLANE_DIM, (plane + 1) * PLANE_DIM):
+            if later.unit is not None and self._follows(later.unit, stamp, peer):
+                return f"unit {peer} signals only for itself; put sync_plane() before it does"
+        return "put sync_cube() between them, or have one arrive where the other waits"
 
     def _race(self, hazard: Hazard, facts: dict[str, Any]) -> tuple[list[str], str]:
         earlier, later = facts["earlier"], facts["later"]
@@ -196,16 +153,12 @@ class Report:
         if any(each.action.startswith("cmma") for each in (earlier, later)):
             lines.append("any unit of a plane may be the one that moves an element of a fragment")
         if cube:
-            fix = "cubes run in any order; give each its own elements, or use atomics"
+            fix = self._how_to_order_cubes(earlier)
         elif self._agent(self._stamps[0]) >= self._layout.loose:
             more, fix = self._how_to_wait(facts)
             lines += more
-        elif earlier.site == later.site and earlier.action == later.action:
-            fix = "let one unit write each element, or sync the cube between the writes"
-        elif later.unit is not None and earlier.unit // PLANE_DIM == later.unit // PLANE_DIM:
-            fix = "put sync_plane() or sync_cube() between them"
         else:
-            fix = "put sync_cube() between them, or have one arrive where the other waits"
+            fix = self._how_to_order_units(earlier, later)
         return lines, fix
 
     def _in_flight(self, facts: dict[str, Any]) -> tuple[list[str], str]:
@@ -225,6 +178,11 @@ class Report:
             return [text], "move the sync out of the branch or the loop that only some units take"
         facts["barrier"] = barrier = self._barrier(int(self._launch["barrier"]))
         this = f"this {later.action} by unit {later.unit}"
+        if hazard is Hazard.TOO_EARLY and self._follows(later.unit, self._stamps[0]):
+            return [f"{this} starts on a phase, but no wait has seen {earlier} end the last"], (
+                "a barrier needs a wait between its phases; add one, or raise the count if there "
+                "are too many arrivals"
+            )
         text, fix = {
             Hazard.TOO_EARLY: (
                 f"{this} may count towards the phase before, which {earlier} ended unseen by it",

@@ -93,6 +93,8 @@ REGION = words("data bias shift writes reads seconds undefined is_shared has_ato
 MAP = words("region rows row_bytes extent pitch swizzle is_exact", axes=20)
 # After it come the arrivals' clock, the last phase's, a stamp for each unit and one for each plane.
 BARRIER = words("flips origin count pending expected issued last_copy last_arrival joined version")
+# A unit's groups of TMA stores: how many are committed and known to be done, and its last wait.
+GROUPS = words("committed read written wait committed_at_wait")
 # What must be complete by the cube's end or a `free`. A clock and a stamp for each agent follow.
 LEDGER = words("arrived last")
 # For each sync that units may go round: who has got furthest past it, and for a plane each lane.
@@ -131,7 +133,8 @@ def lay_out(kernel: CubeKernel, needs: Needs) -> Layout:
     barrier_bytes = 128 + 2 * clock + 8 * units + 8 * PLANE_DIM
     return Layout(
         units, fenced, phases, sources, sources + units, imports, width, kernel.units,
-        kernel.planes, take(units), take(4 * units), take(4 * units),
+        kernel.planes, take(units), take(4 * units),
+        take(GROUPS.itemsize * units * needs.has_stores),
         take(needs.plane_syncs * kernel.planes * PLANE_SYNC.itemsize), take(4 * width),
         take(4 * width), take(8 * CUBE_LOCATIONS * needs.is_ordered),
         take(needs.ledgers * ledger_bytes), ledger_bytes, take(units * clock),

@@ -9,11 +9,11 @@ from accel_emu.check.clocks import Routine
 from accel_emu.check.marks import marked, unmarked
 from accel_emu.check.phases import Phases
 from accel_emu.check.shadow import Access, Shadow
-from accel_emu.check.state import FIRST_READ_CODE, MAP, Hazard, Kind
+from accel_emu.check.state import FIRST_READ_CODE, GROUPS, MAP, Hazard, Kind
 from accel_emu.ir.builder import Value
 from accel_emu.ir.cube_nodes import PLANE_DIM
-from accel_emu.ir.nodes import BOOL, I64, U8, U32
-from accel_emu.ir.records import record_at
+from accel_emu.ir.nodes import BOOL, I64, U8
+from accel_emu.ir.records import Record, record_at
 from accel_emu.layout import traversal
 from accel_emu.layout.traversal import CHUNK, RowAxis, Start
 
@@ -92,6 +92,10 @@ def _owe(r: Routine, ledgers: Value, agent: Value, stamp: Value) -> None:
         r.b.store(orders.ledger(r, number)[2], agent * 8, stamp)
 
 
+def _groups(r: Routine) -> Record:
+    return record_at(GROUPS, r.area("groups"), r.unit())
+
+
 def _tagged(tag: Value, kind: Kind) -> Value:
     return tag - int(Kind.OTHER) + int(kind)
 
@@ -125,7 +129,7 @@ def box(r: Routine, axes: int) -> None:
         b.variable(I64),
     )
     with b.when(is_store):
-        time.set(r.get(r.area("groups"), r.unit()) + 1)
+        time.set(_groups(r).committed + 1)
     with b.otherwise():
         agent, phase = _on_barrier(r, number, tag, map.rows * map.row_bytes)
         for variable, value in zip((*agents, time), (agent, agent, phase), strict=True):
@@ -160,13 +164,15 @@ def box(r: Routine, axes: int) -> None:
 
 
 def commit_group(r: Routine) -> None:
-    groups = r.area("groups")
-    r.b.store(groups, r.unit() * 4, (r.get(groups, r.unit()) + 1).convert(U32))
+    _groups(r).committed += 1
 
 
 def wait_group(r: Routine) -> None:
-    pending, has_written = r.take(2)
-    complete, own = r.get(r.area("groups"), r.unit()) - pending, r.clock_in(r.slot_of(r.unit()))
+    (pending, has_written, tag), groups = r.take(3), _groups(r)
+    complete, own = groups.committed - pending, r.clock_in(r.slot_of(r.unit()))
+    groups.wait, groups.committed_at_wait = tag, groups.committed
+    groups.read = groups.read.maximum(complete)
+    groups.written = groups.written.maximum(complete * has_written)
     with r.b.when(complete > 0):
         clock = r.private(r.mask, own)
         r.raise_to(clock, r.launch.sources + r.unit(), complete)

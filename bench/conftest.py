@@ -19,8 +19,9 @@ def compare(benchmark):
             ours()
             BACKEND.synchronize()
 
-        benchmark.group = group
-        benchmark.pedantic(finished, rounds=ROUNDS, iterations=repeats, warmup_rounds=1)
+        if not benchmark.group:  # a test may compare one piece of work twice
+            benchmark.group = group
+            benchmark.pedantic(finished, rounds=ROUNDS, iterations=repeats, warmup_rounds=1)
         times = best({"ours": ours, **({"copy": copy} if copy else {}), **peers}, repeats)
         benchmark.extra_info.update(times)
         REPORT.rows.append(

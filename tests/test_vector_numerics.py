@@ -99,3 +99,15 @@ def test_the_relu_of_a_commit(ctx):
     x = np.resize(np.array(words, "u4"), 2048).view(ae.f32)
     result = streamed(ctx, x).commit_trim().commit_cast_relu(ae.bf16).commit().peek()
     assert bits(result.data)[:7].tolist() == [0, 0, 0, 0x7FC0, 0, 0x3F80, 0x3F82]
+
+
+def test_zero_over_zero_is_nan_when_the_compiler_knows_both(ctx):
+    same, stream = ae.BinaryArgMode.MODE00, tagged(streamed(ctx, awkward(2048, ae.f32)))
+    zeros = stream.vector_logic_with_mode(ae.LogicBinaryOpF32.BIT_XOR, same, 0)
+    assert np.isnan(zeros.vector_narrow_split().vector_fp_div_with_mode(same, 0).peek()).all()
+
+
+def test_a_pass_that_only_reinterprets_changes_the_type(ctx):
+    x = awkward(2048, ae.f32)
+    stream = tagged(streamed(ctx, x)).vector_reinterpret(ae.i32).vector_final()
+    assert_same_bits(stream.commit_trim().commit().peek().data, x.view(ae.i32))

@@ -1,6 +1,7 @@
 """The Vector engine's arithmetic, written once in the IR so that both back ends give its bits.
 
-Every function takes and gives u32 lanes. Those of floats expect inputs that `flush` has seen.
+Every function takes and gives u32 lanes. Those of floats expect inputs that `flush` has seen, and
+may give any NaN.
 """
 
 import math
@@ -26,9 +27,10 @@ def _saturating(function: Callable[..., Value]) -> Function:
     return _signed(clamped)
 
 
-def _floating(function: Callable[..., Value]) -> Function:
+def _floating(function: Callable[..., Value], can_underflow: bool = True) -> Function:
     def rounded(*bits: Value) -> Value:
-        return flush(function(*(each.bitcast(F32) for each in bits)).bitcast(U32))
+        result = function(*(each.bitcast(F32) for each in bits)).bitcast(U32)
+        return flush(result) if can_underflow else result
 
     FLUSHING.add(rounded)
     return rounded
@@ -76,12 +78,12 @@ def _within_a_turn(wave: int) -> Function:
 add_f, subtract_f, multiply_f = _floating(add), _floating(subtract), _floating(multiply)
 divide_f = _floating(Value.__truediv__)
 fma_f = _floating(lambda x, y, z: x.apply("fma", y, z))
-minimum_f, maximum_f = _floating(Value.minimum), _floating(Value.maximum)
+minimum_f, maximum_f = (_floating(pick, False) for pick in (Value.minimum, Value.maximum))
 smaller_f = _floating(lambda x, y: (maths.absolute(x) < maths.absolute(y)).select(x, y))
 larger_f = _floating(lambda x, y: (maths.absolute(x) > maths.absolute(y)).select(x, y))
-exp, log, tanh, erf = map(_floating, (maths.exp, maths.log, maths.tanh, maths.erf))
-negative_exp = _floating(lambda x: maths.exp(maths.negate(x)))
-sigmoid = _floating(lambda x: 1.0 / (maths.exp(maths.negate(x)) + 1.0))
+exp, log, tanh, erf = map(_floating, (maths.normal_exp, maths.log, maths.tanh, maths.erf))
+negative_exp = _floating(lambda x: maths.normal_exp(maths.negate(x)))
+sigmoid = _floating(lambda x: 1.0 / (maths.normal_exp(maths.negate(x)) + 1.0))
 sqrt = _floating(lambda x: x.apply("sqrt"))
 sin, cos = _within_a_turn(0), _within_a_turn(1)
 

@@ -105,7 +105,11 @@ def _small_expm1(r: Value) -> Value:
 
 def _exp_parts(x: Value, tail: Value | None = None) -> tuple[Value, Value]:
     """`k` and `q` for which the exponential is `2**k * (1 + q)`."""
-    x, (head, rest) = _clamped(x), _split(_LN2, x)
+    return _unclamped_parts(_clamped(x), tail)
+
+
+def _unclamped_parts(x: Value, tail: Value | None = None) -> tuple[Value, Value]:
+    head, rest = _split(_LN2, x)
     k = (x * float(1 / _LN2)).apply("rint")
     r = _fma(k, -rest, _fma(k, -head, x))
     return k, _small_expm1(r if tail is None else r + tail)
@@ -114,6 +118,13 @@ def _exp_parts(x: Value, tail: Value | None = None) -> tuple[Value, Value]:
 def exp(x: Value, tail: Value | None = None) -> Value:
     k, q = _exp_parts(x, tail)
     return is_nan(x).select(x, _scaled(q + 1.0, k))
+
+
+def normal_exp(x: Value) -> Value:
+    """Of an f32, in half the operations. A subnormal result has the wrong fraction."""
+    k, q = _unclamped_parts(x)
+    scaled = _floats(_bits(q + 1.0) + (k.convert(I32) << 23))
+    return (x <= 88.72283).select((x < -87.5).select(0.0, scaled), x + math.inf)
 
 
 def exp2(x: Value) -> Value:

@@ -13,14 +13,17 @@ from accel_emu.layout import dtypes
 Function = Callable[..., Value]
 
 SIGN, MAGNITUDE = 0x80000000, 0x7FFFFFFF
-INFINITY, QUIET_NAN, _LEAST_NORMAL = 0x7F800000, 0x7FC00000, 0x00800000
+INFINITY, QUIET_NAN = 0x7F800000, 0x7FC00000
 
 
 def flush(bits: Value) -> Value:
-    """The chip has no f32 subnormals, and one NaN."""
-    magnitude = bits & MAGNITUDE
-    finite = (magnitude < _LEAST_NORMAL).select(bits & SIGN, bits)
-    return (magnitude > INFINITY).select(QUIET_NAN, finite)
+    """The chip has no f32 subnormals."""
+    return (bits & INFINITY).equals(0).select(bits & SIGN, bits)
+
+
+def one_nan(bits: Value) -> Value:
+    number = bits.bitcast(F32)
+    return number.equals(number).select(bits, QUIET_NAN)
 
 
 def round_to_even(bits: Value, dropped: int) -> Value:
@@ -28,15 +31,15 @@ def round_to_even(bits: Value, dropped: int) -> Value:
 
 
 def _bf16_to_f32(bits: Value) -> Value:
-    return flush(bits.convert(U32) << 16)
+    return one_nan(flush(bits.convert(U32) << 16))
 
 
 def _f32_to_bf16(bits: Value) -> Value:
-    return round_to_even(flush(bits), 16).convert(Type("u", 16))
+    return round_to_even(one_nan(flush(bits)), 16).convert(Type("u", 16))
 
 
 def relu_to_bf16(bits: Value) -> Value:
-    clean = flush(bits)
+    clean = one_nan(bits)
     return _f32_to_bf16((clean < SIGN).select(clean, 0))
 
 

@@ -68,6 +68,9 @@ def _leading_zeros(x: Any) -> Any:
     return sum(x >> shift == 0 for shift in range(8 * x.itemsize))
 
 
+# LLVM 22 takes 0 / 0 for 0 in lanes that it knows to be zero, so it must not see the dividend.
+_DIVISION = f"{{x}}.a = {_intrinsic('arithmetic.fence', 1)}\nfdiv {{t}} {{x}}.a, {{1}}"
+
 OPERATIONS = {
     "copy": Operation(np.copy, {"iufb": "bitcast {t} {0} to {t}"}, {"iufb": "{0}"}, arity=1),
     "add": Operation(np.add, _binary(iu="add", f="fadd"), _wrapping("+")),
@@ -81,7 +84,7 @@ OPERATIONS = {
     "and": Operation(np.bitwise_and, _binary(iub="and"), {"iub": "{0} & {1}"}),
     "or": Operation(np.bitwise_or, _binary(iub="or"), {"iub": "{0} | {1}"}),
     "xor": Operation(np.bitwise_xor, _binary(iub="xor"), {"iub": "{0} ^ {1}"}),
-    "fdiv": Operation(np.divide, _binary(f="fdiv"), {"f": "{0} / {1}"}),
+    "fdiv": Operation(np.divide, {"f": _DIVISION}, {"f": "{0} / {1}"}),
     "fma": _float(_fused, "fma", "fused", 3),
     "sqrt": _float(np.sqrt, "sqrt", "root"),
     "floor": _float(np.floor, "floor", "rounded_down"),

@@ -99,7 +99,8 @@ class Recipe:
         self, first: Storage, operands: list[Operand], scalars: tuple[int, ...], site: Site
     ) -> Storage:
         if self.command is None:
-            return first.lend(self.shape, site, self.placement, operands[0][1] + self.origin)
+            origin = operands[0][1] + self.origin
+            return first.lend(self.dtype, self.shape, site, self.placement, origin)
         machine = first.machine
         buffer = machine.backend.allocate(self.nbytes)
         self.command([(buffer, 0), *operands], scalars)

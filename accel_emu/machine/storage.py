@@ -61,8 +61,10 @@ class Storage:
         buffer = machine.backend.allocate(byte_size(dtype, placement.cells))
         return Storage(machine, dtype, shape, site, buffer, placement)
 
-    def lend(self, shape: Shape, site: Site, placement: Placement, origin: int) -> "Storage":
-        borrower = Storage(self.machine, self.dtype, shape, site, self.buffer, placement)
+    def lend(
+        self, dtype: DType, shape: Shape, site: Site, placement: Placement, origin: int
+    ) -> "Storage":
+        borrower = Storage(self.machine, dtype, shape, site, self.buffer, placement)
         if self.borrowers is None:
             self.borrowers = set()
         self.borrowers.add(ref(borrower, self.borrowers.discard))

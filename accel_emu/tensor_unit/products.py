@@ -13,7 +13,7 @@ from accel_emu.backend.base import Backend, Buffer, Gemm
 from accel_emu.errors import user_site
 from accel_emu.ir import alu, formulas
 from accel_emu.ir.formulas import FIRST, Source
-from accel_emu.ir.numerics import CASTS, SIGN
+from accel_emu.ir.numerics import CASTS, SIGN, one_nan
 from accel_emu.ir.program import Program
 from accel_emu.layout import placement as placements
 from accel_emu.layout import regions
@@ -205,7 +205,7 @@ class Product:
         value = flow.value
         for order in orders:
             value = formulas.fold(alu.add_f, SIGN, value, order)
-        return flow.but(value=value).repacked(self.sums.result["packet"])
+        return flow.but(value=value).applied(one_nan).repacked(self.sums.result["packet"])
 
     def _multiplied(self, inputs: Inputs) -> Storage:
         machine, scalars = inputs.engine.machine, inputs.scalars

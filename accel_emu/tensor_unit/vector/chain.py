@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 from accel_emu.errors import HardwareRuleError
 from accel_emu.ir import alu, formulas
 from accel_emu.ir.formulas import ZERO, Apply, Fold, Formula
-from accel_emu.ir.numerics import CASTS, flush
+from accel_emu.ir.numerics import CASTS, flush, one_nan
 from accel_emu.layout.dtypes import NAMES, DType, bf16, f32
 from accel_emu.layout.mapping import Mapping
 from accel_emu.tensor_unit.flow import Flow
@@ -112,7 +112,9 @@ def check_operation(flow: Flow, family: str, op: object) -> None:
 
 
 def flushed(value: Formula) -> Formula:
-    """A float as the ALUs see it."""
+    """A float as the ALUs see it. They treat all NaNs alike, so only the last result needs one."""
+    if isinstance(value, Apply) and value.function is one_nan:
+        (value,) = value.arguments
     function = value.function if isinstance(value, Apply | Fold) else None
     is_clean = function in alu.FLUSHING or function is CASTS[bf16, f32]
     return value if is_clean else formulas.apply(flush, value)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 from accel_emu.errors import ArgumentError, HardwareRuleError
 from accel_emu.ir import alu, formulas
 from accel_emu.ir.formulas import ONE, ZERO, Constant, Formula, Scalar
-from accel_emu.ir.numerics import Function
+from accel_emu.ir.numerics import Function, one_nan
 from accel_emu.layout.dtypes import NAMES, DType, f32, i32
 from accel_emu.layout.expression import Padding
 from accel_emu.layout.mapping import Spelling
@@ -138,8 +138,9 @@ def _claim(flow: Flow, op: Operation) -> Flow:
 
 def _result(op: Operation, picks: tuple[int, ...], values: list[Formula]) -> Formula:
     arguments = [values[pick] for pick in picks]
-    is_arithmetic = op.function in alu.FLUSHING
-    return formulas.apply(op.function, *(map(flushed, arguments) if is_arithmetic else arguments))
+    if op.function not in alu.FLUSHING:
+        return formulas.apply(op.function, *arguments)
+    return formulas.apply(one_nan, formulas.apply(op.function, *map(flushed, arguments)))
 
 
 def _branched(

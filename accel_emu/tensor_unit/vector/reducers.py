@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from accel_emu.errors import CapacityError, MappingError
 from accel_emu.ir import alu, formulas
 from accel_emu.ir.formulas import Constant, Formula, Source
-from accel_emu.ir.numerics import Function
+from accel_emu.ir.numerics import Function, one_nan
 from accel_emu.layout.digits import Digit, Digits, Group, merge, normalize, size_of, split
 from accel_emu.layout.expression import Axis, axes_of, terms_of
 from accel_emu.layout.mapping import Mapping, Spelling, read
@@ -35,10 +35,11 @@ from accel_emu.tensor_unit.vector.valid_counts import check_countable
 
 
 def _folds(function: Function, neutral: int, value: Formula, orders: Sequence[Source]) -> Formula:
-    value = flushed(value) if function in alu.FLUSHING else value
+    is_float = function in alu.FLUSHING
+    value = flushed(value) if is_float else value
     for order in orders:
         value = formulas.fold(function, neutral, value, order)
-    return value
+    return formulas.apply(one_nan, value) if is_float else value
 
 
 def _opened(digits: Digits) -> Digits:

@@ -7,15 +7,18 @@ import numpy as np
 import pytest
 
 import accel_emu as ae
-from accel_emu.backend import generic
+from accel_emu.backend import folds, generic
 from accel_emu.backend.base import BoxMove
 from accel_emu.backend.cuda import arguments, boxes, nvrtc
 from accel_emu.ir import alu, cuda, numerics
-from accel_emu.ir.formulas import FIRST, Scalar, Source, apply
+from accel_emu.ir.formulas import FIRST, Scalar, Source, apply, choose, fold
 from accel_emu.ir.program import Program
 from accel_emu.ir.reductions import REDUCTIONS, round_to_tf32
+from accel_emu.layout import sequences
 from accel_emu.layout.dtypes import BITS
+from accel_emu.layout.nest import Loop, Nest
 from accel_emu.layout.traversal import RowAxis, Traversal
+from accel_emu.tensor_unit.vector.operations import FAMILIES
 
 from conftest import twin_backend
 from helpers import download, filled, upload
@@ -40,6 +43,23 @@ PROGRAMS = [
 ]
 
 
+def sources_of_passes():
+    """Each function of the Vector engine, and a ragged fold within a fold."""
+    value, order = FIRST, Source(1)
+    for family in (kind for kinds in FAMILIES.values() for kind in kinds.values()):
+        for op in () if family is ae.FpTernaryOp else family:
+            value = apply(op.function, value, *[Scalar(0)] * (family is not ae.FpUnaryOp))
+    for function in (alu.fixed_to_float, alu.float_to_fixed, *alu.LESS.values()):
+        value = apply(function, value, Scalar(0))
+    value = choose(FIRST, apply(alu.fma_f, value, FIRST, FIRST), FIRST)
+    variant = generic.Variant(Program((32, 32), value, 1), 2, 2, (True, True), 32, on_gpu=True)
+    rows = Nest((0,) * 4, (Loop(5, (1, 99, 0, 0)), Loop(49, (0, 2, 1, 0)), Loop(2, (0, 1, 0, 1))))
+    (tree,) = sequences.trees([rows, Nest((0, 98, 49, 0), rows.loops[:1])], 2)
+    total = fold(alu.add_f, 0, fold(alu.add_f, 0, FIRST, Source(2)), order)
+    kernels = generic.build(variant), folds.build(tree, Program((32, 32), total), on_gpu=True)[0]
+    return [cuda.emit(kernel) for kernel in kernels]
+
+
 def sources(name):
     if name in HAND_WRITTEN:
         variants = itertools.product(HAND_WRITTEN[name], (0, 1))
@@ -51,6 +71,8 @@ def sources(name):
             boxes.source(BoxMove(walk._replace(item=dtype.itemsize), store, 0, function), 16, False)
             for store, dtype, function in [*uses, (False, ae.f32, round_to_tf32)]
         ]
+    if name == "passes":
+        return sources_of_passes()
     variants = [
         generic.Variant(program, 2, lanes, (True,) * len(program.bits), counter, on_gpu=True)
         for program in PROGRAMS
@@ -61,7 +83,7 @@ def sources(name):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the dev extra has NVRTC on Linux only")
 @pytest.mark.parametrize("architecture", [75, 80, 90])
-@pytest.mark.parametrize("name", [*HAND_WRITTEN, "emitted", "conversions"])
+@pytest.mark.parametrize("name", [*HAND_WRITTEN, "emitted", "conversions", "passes"])
 def test_nvrtc_compiles(name, architecture):
     for source in sources(name):
         assert nvrtc.compile(source, architecture).startswith(b"\x7fELF")

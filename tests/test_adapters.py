@@ -14,6 +14,7 @@ from helpers import (
     refused,
     small_integers,
     tagged,
+    upload,
 )
 from oracle import bits, random_bits
 
@@ -163,3 +164,24 @@ def test_the_filter_packs_the_flits_that_the_data_picks(ctx):
         negatives(values, "I").commit_trim().commit()
     with refused(ae.HardwareRuleError, "only some cells of one pass its guard: T=0"):
         negatives(values - 3, "U").commit_trim().commit()
+
+
+@pytest.mark.parametrize("size", [998, 999])
+def test_a_ragged_axis_may_end_inside_a_slice(ctx, size):
+    m, values = ae.axes(G=size), random_bits(size, ae.i32)
+    x = upload(ctx, values, m("G")).to_dm(
+        ctx.tdma, cluster="1", slice="G # 1024 / 16", element="G # 1024 % 16"
+    )
+    stream = tagged(
+        collected(ctx.main, x, "1", "G # 1024 % 16"), ae.TagMode.Comparison([ae.Cmp.Less(1)] * 4)
+    )
+    out = ae.DmTensor.new(ctx, ae.i32, cluster="1", slice=x.slice, element=x.element)
+    stream.vector_final().commit_trim().commit_view(out.view_mut())
+    assert_same_bits(download(ctx, out, "G"), values)
+
+
+def test_a_masked_stream_of_several_flits_commits_its_zeros(ctx):
+    m, values = ae.axes(K=12, B=16), random_bits(12, ae.i32)
+    stream = ctx.main.begin(in_one_slice(ctx, values, m("K"))).fetch(time="1", packet="K # 16")
+    result = stream.fetch_mask().collect().commit_trim().commit().reshape(element="B")
+    assert_same_bits(download(ctx, result, "B"), np.pad(values, (0, 4)))

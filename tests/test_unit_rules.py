@@ -1,5 +1,7 @@
 """What the adapters, the Vector engine and `device` refuse."""
 
+from contextlib import nullcontext
+
 import pytest
 
 import accel_emu as ae
@@ -113,6 +115,7 @@ RULES = {
     "or all less": lambda s: s.ragged("R # 16 / 2 % 2", "R # 16 / 4, R # 16 % 2"),
     "at most 4 of padding": lambda s: s.ragged("R # 20 % 4", "R # 20 / 4"),
     "only `R % n` may lie in the packet": lambda s: s.ragged("1", "R # 16 % 4", "R # 16 / 4 # 8"),
+    "may lie in the packet": lambda s: s.ragged("1", "R # 14 / 2", "R # 14 % 2, P % 4"),
     "move a part into time": lambda s: s.ragged("R # 16 / 4", "1", "R # 16 % 4 # 8"),
     "it follows one of init, logic": lambda s: s.wide().vector_inter_slice_reduce(
         ACROSS, slice="1 # 64"
@@ -134,7 +137,7 @@ MAPPINGS = {
         ACROSS, slice="1 # 16, X"
     ),
     "in their order": lambda s: s.init().vector_inter_slice_reduce(
-        ACROSS, slice="1 # 64", time="T % 2, T / 2"
+        ACROSS, slice="S, T % 4", time="T / 4 % 3, 2"
     ),
     "a `slice=` mapping of size 64": lambda s: s.init().vector_inter_slice_reduce(
         ACROSS, slice="S"
@@ -178,7 +181,41 @@ def test_padding_counts_against_the_vrf(ctx):
     x = ae.DmTensor.new(ctx, ae.f32, **ONE_SLICE, element=ae.axes(A=2048)("A"))
     collected(ctx.sub, x, "A / 8", "A % 8").to_vrf()
     with refused(ae.CapacityError, "VRF holds 8,192 .* needs 16,384, padding included", ctx):
-        collected(ctx.sub, x, "A / 4", "A % 4").to_vrf()
+        collected(ctx.sub, x, "A / 4", "A % 4").to_vrf(element="A")
+
+
+def test_a_load_of_the_vrf_takes_its_room_from_its_first_use(ctx):
+    x = ae.DmTensor.new(ctx, ae.f32, **ONE_SLICE, element=ae.axes(A=2048)("A"))
+    first, second = (collected(ctx.sub, x, "1", "A").to_vrf() for _ in range(2))
+
+    def use(vrf):
+        tagged(collected(ctx.main, x, "1", "A")).vector_clip(
+            MAX, vrf
+        ).vector_final().commit_trim().commit()
+
+    use(first)
+    use(second)
+    with refused(ae.CapacityError, "need 16,384 at once", ctx):
+        use(first)
+
+
+@pytest.mark.parametrize(
+    ("stream", "register", "is_valid"),
+    [
+        ("1 # 64", "S, X", True),
+        ("S, 1 # 4", "S, X", True),
+        ("S, X", "S, 4", True),
+        ("S, X", "S, 1 # 4", False),
+        ("S, X", "X, S", False),
+        ("S, 1 # 4", "S, T % 4", True),
+        ("S, X", "S, T % 4", False),
+    ],
+)
+def test_each_slice_reads_its_own_part_of_the_vrf(ctx, stream, register, is_valid):
+    vrf = ae.VrfTensor.new(ctx, ae.f32, cluster="1", slice=register, element=M("P"))
+    chain = tagged(collected(ctx.main, Streams(ctx).new(slices=stream), "T", "P"))
+    with nullcontext() if is_valid else refused(ae.MappingError, "give both one mapping"):
+        assert chain.vector_clip(MAX, vrf).slice == M(stream)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import accel_emu as ae
+from accel_emu.tensor_unit.vector.operations import FpDivBinaryOp
 
 from helpers import awkward, collected, tagged, upload, words_of
 from oracle import bits
@@ -19,7 +20,7 @@ STAGES = [
     ("logic", {ae.i32: ae.LogicBinaryOpI32, ae.f32: ae.LogicBinaryOpF32}),
     ("fxp", {ae.i32: ae.FxpBinaryOp}),
     ("fp", {ae.f32: FLOATS}),
-    ("fp_div", {ae.f32: ae.FpDivBinaryOp}),
+    ("fp_div", {ae.f32: FpDivBinaryOp}),
     ("clip", {ae.i32: ae.ClipBinaryOpI32, ae.f32: ae.ClipBinaryOpF32}),
 ]
 MODES = {1: [None], 2: list(ae.BinaryArgMode), 3: list(ae.TernaryArgMode)}

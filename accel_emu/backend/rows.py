@@ -7,6 +7,7 @@ import numpy as np
 from accel_emu.backend.base import Fault, RowMove
 from accel_emu.layout.dtypes import Array
 from accel_emu.layout.nest import Loop, Nest
+from accel_emu.layout.regions import listed
 
 # A row move's columns. ORDER is the position in the index, which settles duplicates.
 ROWS, TABLE, INDEX, ORDER = range(4)
@@ -32,12 +33,8 @@ def sides(scatter: bool) -> tuple[int, int]:
 def resolve(move: RowMove, values: Array, fault: Fault) -> list[Rows]:
     """The rows to copy, given the index's `values`. Rows that a scatter overwrites are left out."""
     nests = [separate(nest, move.scatter) for nest in move.plan.nests]
-    tables = []
-    for nest, (across, _) in zip(move.plan.nests, nests, strict=True):
-        starts = np.array(nest.offsets, np.int64)
-        for extent, strides in across:
-            starts = starts[..., None, :] + np.arange(extent)[:, None] * strides
-        tables.append(starts.reshape(-1, 4))
+    pairs = zip(move.plan.nests, nests, strict=True)
+    tables = [listed([Nest(nest.offsets, across)]) for nest, (across, _) in pairs]
     starts = np.concatenate(tables)
     chosen = values[starts[:, INDEX]].astype(np.int64)
     numbers = chosen // move.divisor

@@ -17,7 +17,7 @@ class Program(NamedTuple):
 
     @property
     def is_copy(self) -> bool:
-        return self.formula == FIRST and self.bits == (self.bits[0],) * 2
+        return self == ((self.bits[0],) * 2, FIRST, 0)
 
     @property
     def is_fill(self) -> bool:

@@ -37,6 +37,17 @@ def view(array: Array, nest: Nest, column: int = 0) -> Array:
     return np.ndarray(shape, array.dtype, array, nest.offsets[column] * size, strides)
 
 
+def listed(nests: Iterable[Nest]) -> Array:
+    """A row for each cell, with the value of each column."""
+    tables = []
+    for offsets, loops in nests:
+        cells = np.array(offsets, np.int64)
+        for extent, strides in loops:
+            cells = cells[..., None, :] + np.arange(extent)[:, None] * strides
+        tables.append(cells.reshape(-1, len(offsets)))
+    return np.concatenate(tables)
+
+
 def partition(nests: Iterable[Nest], column: int, box: Box) -> tuple[list[Nest], list[Nest]]:
     """The cells whose column lies in the box, and the others."""
     first, last = box.offsets[0], box.last(0)

@@ -20,7 +20,7 @@ from accel_emu.machine import holes, rules
 from accel_emu.machine.capacity import HbmClaim, Lease
 from accel_emu.machine.dependence import carried_holes
 from accel_emu.machine.machine import Machine
-from accel_emu.machine.shape import HBM, Shape
+from accel_emu.machine.shape import DM, HBM, Shape
 from accel_emu.machine.storage import Ref, Storage, addressed
 
 
@@ -65,7 +65,11 @@ def undefined(machine: Machine, shape: Shape, dtype: DType, site: Site) -> Stora
 
 def new(machine: Machine, shape: Shape, dtype: DType, site: Site) -> Ref:
     room = reserve(machine, shape, dtype)
-    return settle(undefined(machine, shape, dtype, site), room)
+    storage = undefined(machine, shape, dtype, site)
+    if shape.memory in (HBM, DM):
+        return settle(storage, room)
+    storage.lease = Lease(machine.memories[shape.memory], (room, site, shape))
+    return Ref(storage, shape)
 
 
 class Recipe:

@@ -8,7 +8,6 @@ from accel_emu.errors import CapacityError, HardwareRuleError
 from accel_emu.layout.digits import all_digits
 from accel_emu.layout.dtypes import BITS, NAMES, DType, byte_size
 from accel_emu.layout.expression import Axis, Operation, Padding, pair, terms_of
-from accel_emu.layout.mapping import Mapping
 from accel_emu.layout.nest import divide
 from accel_emu.layout.plan import Plan, first_copy, live_count
 from accel_emu.machine.machine import Geometry
@@ -106,10 +105,10 @@ def check_no_broadcast(source: Shape, destination: Shape, operation: str) -> Non
         )
 
 
-def is_overwritable(element: Mapping, start: int, stop: int) -> bool:
-    """Whether a burst may run on through these positions."""
-    ends = (start, stop - 1) if start < stop else ()
-    return stop <= element.size and all(element.map(at) is Padding.TOP for at in ends)
+def is_overwritable(shape: Shape, slice_number: int, start: int, stop: int) -> bool:
+    """Whether a burst may run on through these positions of a slice."""
+    first, ends = slice_number * shape.pitch, (start, stop - 1) if start < stop else ()
+    return stop <= shape.pitch and all(shape.mapping.map(first + at) is Padding.TOP for at in ends)
 
 
 def check_bursts(
@@ -140,12 +139,12 @@ def check_bursts(
     # A third column keeps the slices apart: a burst never runs from one into the next.
     in_slice = [nest.select(0, 1).append() for nest in plan.nests]
     for nest in divide(in_slice, 0, element.size, {2: 1}):
-        start = nest.offsets[0]
+        start, _, number = nest.offsets
         loops = [loop for loop in reversed(nest.merged().loops) if loop.strides[0]]
         burst = 1
         while loops and (burst % word or any(loop.strides[0] % word for loop in loops)):
             extent, (stride, source_stride, slices) = loops[0]
-            gap_is_free = is_overwritable(element, start + burst, start + stride)
+            gap_is_free = is_overwritable(destination, number, start + burst, start + stride)
             if slices or stride != source_stride or not gap_is_free:
                 break
             burst += (extent - 1) * stride
@@ -155,7 +154,7 @@ def check_bursts(
                 refuse(f"bursts of {in_bytes(burst)} start {in_bytes(stride)} apart")
         if start % word:
             refuse(f"a burst starts {in_bytes(start)} into the slice's tensor")
-        if not is_overwritable(element, start + burst, start + burst + -burst % word):
+        if not is_overwritable(destination, number, start + burst, start + burst + -burst % word):
             refuse(f"each burst is {in_bytes(burst)} long")
 
 

@@ -5,9 +5,7 @@ from functools import lru_cache
 from accel_emu.errors import HardwareRuleError
 from accel_emu.ir.numerics import relu_to_bf16
 from accel_emu.layout import regions
-from accel_emu.layout.digits import padding_kinds
 from accel_emu.layout.dtypes import BITS, DType, bf16, f32
-from accel_emu.layout.expression import Padding
 from accel_emu.layout.mapping import Spelling
 from accel_emu.layout.plan import Plan, live_reach
 from accel_emu.machine import rules
@@ -67,10 +65,10 @@ def plan_commit(geometry: Geometry, stream: Shape, destination: Shape, dtype: DT
     check_same_slices(stream, destination, "commit", "the destination")
     plan = plan_between(stream, destination, "commit")
     rules.check_no_broadcast(stream, destination, "commit")
-    if Padding.ZERO in padding_kinds(destination["element"].digits):
+    if destination.with_zeros_live is not destination:
         raise HardwareRuleError(
             f"commit would leave the `#{{0}}` padding of `{destination['element']}` unwritten, "
-            "so it would not hold zeros; use `#`, or fetch_mask"
+            "so it would not hold zeros; use `#`, or fetch_mask in a pass with no arithmetic"
         )
     rules.check_bursts(geometry, plan, destination, dtype, "commit")
     _check_packet_ends(plan, stream, destination)
@@ -80,13 +78,13 @@ def plan_commit(geometry: Geometry, stream: Shape, destination: Shape, dtype: DT
 
 def _check_packet_ends(plan: Plan, stream: Shape, destination: Shape) -> None:
     """A packet is written whole, so the padding at its end needs padding to land on."""
-    packet, element = stream["packet"], destination.stored["element"]
+    packet = stream["packet"]
     first_packet = regions.partition(plan.nests, 1, regions.interval(0, stream.pitch))[0]
     for nests in (first_packet, plan.nests):
         nest = max(nests, key=lambda each: each.last(1))
-        end = nest.last(0) % element.size + 1
+        number, last = divmod(nest.last(0), destination.pitch)
         excess = packet.size - 1 - nest.last(1) % stream.pitch
-        if not rules.is_overwritable(element, end, end + excess):
+        if not rules.is_overwritable(destination, number, last + 1, last + 1 + excess):
             raise HardwareRuleError(
                 f"commit writes all {packet.size} cells of packet `{packet}`, and the {excess} of "
                 f"padding at its end would overwrite other data; trim the packet further, or pad "

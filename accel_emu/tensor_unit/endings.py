@@ -4,9 +4,7 @@ from typing import NamedTuple
 
 from accel_emu.errors import HardwareRuleError, MappingError
 from accel_emu.layout import dtypes, regions
-from accel_emu.layout.digits import padding_kinds
 from accel_emu.layout.dtypes import NAMES, byte_size
-from accel_emu.layout.expression import Padding
 from accel_emu.layout.mapping import Spelling, concatenate, read
 from accel_emu.layout.plan import Plan, follow
 from accel_emu.layout.regions import Box
@@ -69,7 +67,10 @@ def to_vrf(flow: Flow, element: Spelling | None) -> Ending:
     shape = _stored(flow.shape, Memory.VRF, element)
     plan = plan_between(flow.shape, shape, "to_vrf")
     rules.check_no_broadcast(flow.shape, shape, "to_vrf")
-    return _ending(flow, shape, plan)
+    # The file takes whole flits, whatever padding the element leaves out.
+    flits = rules.footprint(flow.geometry, _stored(flow.shape, Memory.VRF, None), flow.dtype)
+    ending = _ending(flow, shape, plan)
+    return ending._replace(room=max(ending.room, flits))
 
 
 @stage
@@ -86,7 +87,7 @@ def _in_dm(flow: Flow, destination: Shape, is_new: bool) -> Ending:
     geometry, stream, dtype = flow.geometry, flow.shape, flow.dtype
     if flow.valid_count is not None and flow.valid_count < stream["packet"].size:
         return _packed(flow, destination, flow.valid_count, is_new)
-    if not flow.is_masked or Padding.ZERO not in padding_kinds(destination["element"].digits):
+    if not flow.is_masked or destination.with_zeros_live is destination:
         plan = commit_engine.plan_commit(geometry, stream, destination, dtype)
         return _ending(flow, destination, plan, is_new)
     filled = destination.with_zeros_live

@@ -6,13 +6,16 @@ from functools import lru_cache, wraps
 from typing import Any, TypeVar
 
 from accel_emu.errors import HardwareRuleError, MappingError, WrongEngineError
-from accel_emu.layout.digits import Digit, Digits, merge, normalize
+from accel_emu.layout.digits import Digit, Digits, merge, normalize, to_expression
 from accel_emu.layout.dtypes import BITS, NAMES, DType
-from accel_emu.layout.expression import Axis, terms_of
+from accel_emu.layout.expression import Axis, axes_of, pair, terms_of
 from accel_emu.layout.mapping import Mapping, Spelling
+from accel_emu.layout.nest import Uneven
+from accel_emu.layout.plan import follow
+from accel_emu.layout.regions import listed
 from accel_emu.machine.machine import Geometry
 from accel_emu.machine.rules import choices
-from accel_emu.machine.shape import SPATIAL, Shape, read_beside
+from accel_emu.machine.shape import SPATIAL, Shape, read_beside, shape_of
 from accel_emu.tensor_unit.flow import Flow
 
 Result = TypeVar("Result")
@@ -89,7 +92,10 @@ def check_width(name: str, packet: Mapping, dtype: DType, allowed: list[int]) ->
 
 
 def tidy(mapping: Mapping) -> Mapping:
-    return mapping.with_digits(mapping.digits)
+    """The normal form, which keeps its axes of size 1."""
+    units = dict.fromkeys(axis for axis in axes_of(mapping.expression) if axis.size == 1)
+    terms = [*units, to_expression(mapping.digits)] if mapping.digits else [*units]
+    return Mapping(pair(*terms), mapping.scope)
 
 
 def agreed(name: str, level: str, stated: Mapping | None, expected: Mapping) -> Mapping:
@@ -122,6 +128,32 @@ def check_same_slices(stream: Shape, other: Shape, name: str, role: str) -> None
                 f"{name} works within each slice, but the stream has {level} `{stream[level]}` "
                 f"and {role} has `{other[level]}`; give both one mapping"
             )
+
+
+def seen_from(stream: Shape, register: Shape, name: str) -> Shape:
+    """A VRF tensor under the stream's mappings of the slices, each of which reads its own part.
+
+    It may be live in more slices, but no axis of the stream may lie elsewhere in it.
+    """
+    names = {axis.name for axis in stream.axes}
+
+    def shared(mapping: Mapping, position: int) -> dict[str, int] | None:
+        cell = mapping.map(position)
+        return (
+            {n: v for n, v in cell.items() if n in names and v} if isinstance(cell, dict) else None
+        )
+
+    def covers(mine: Mapping, theirs: Mapping) -> bool:
+        try:
+            places = listed(follow(mine.digits, theirs.digits)).tolist()
+        except Uneven:
+            return False
+        is_alike = (shared(theirs, own) == shared(theirs, named) for own, named in places)
+        return mine.size == theirs.size and all(is_alike)
+
+    if not all(covers(stream[level], register[level]) for level in SPATIAL):
+        check_same_slices(stream, register, name, "the VRF tensor")
+    return shape_of(register.memory, stream.levels | {"element": register["element"]})
 
 
 def term_digits(time: Mapping) -> Digits:

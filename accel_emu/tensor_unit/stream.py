@@ -208,7 +208,10 @@ class Stream(VectorStages):
         result.storage.lease = lease = Lease(
             machine.memories[shape.memory], (ending.room, site, shape)
         )
-        machine.use(lease, *[each.storage.lease for each in inputs.tensors])
+        others = [each.storage.lease for each in inputs.tensors]
+        # The scheduler can put off a plain load of the VRF until its first use.
+        is_put_off = shape.memory is Memory.VRF and self._flow.stage == "collect"
+        machine.use(None if is_put_off else lease, *others)
         self._record(ending, site)
         return result
 

@@ -11,6 +11,7 @@ from accel_emu.layout.digits import normalize
 from accel_emu.layout.expression import Axis, axes_of, terms_of
 from accel_emu.layout.mapping import Mapping, Spelling, concatenate, read
 from accel_emu.layout.plan import plan_move
+from accel_emu.layout.regions import listed
 from accel_emu.machine.machine import integer
 from accel_emu.machine.shape import Shape, read_beside
 from accel_emu.tensor_unit.flow import Flow
@@ -84,7 +85,7 @@ def _parts(mapping: Mapping, sizes: list[int]) -> list[tuple[Mapping, int]]:
 
 
 def _axes(*mappings: Mapping) -> set[Axis]:
-    return {axis for each in mappings for axis in axes_of(tidy(each).expression)}
+    return {axis for each in mappings for axis in axes_of(tidy(each).expression) if axis.size > 1}
 
 
 def _check_new(copies: Mapping, stream: Shape) -> None:
@@ -138,11 +139,8 @@ def _routes(old: Mapping, new: Mapping, moved: Mapping) -> np.ndarray:
     """For each new slice and each moved step of time, the slice that sends, or -1."""
     context = f"switch from slice `{old}` to slice `{new}` and innermost time `{moved}`"
     senders = np.full(new.size * moved.size, -1)
-    for offsets, loops in plan_move(old.digits, concatenate(new, moved).digits, context).nests:
-        cells = np.array([offsets])
-        for extent, strides in loops:
-            cells = (cells + np.multiply.outer(range(extent), strides)[:, None]).reshape(-1, 2)
-        senders[cells[:, 0]] = cells[:, 1]
+    cells = listed(plan_move(old.digits, concatenate(new, moved).digits, context).nests)
+    senders[cells[:, 0]] = cells[:, 1]
     return senders.reshape(new.size, moved.size)
 
 

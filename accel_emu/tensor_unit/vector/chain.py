@@ -21,6 +21,7 @@ _ORDER = (
 _REPEATED = ("logic", "fxp", "fp", "clip")
 _HALF_WIDE = ("fp", "intra_slice_reduce", "fp_div", "widen")
 _BEFORE_REDUCER = ("init", "logic", "fxp", "fxp_to_fp", "widen", "fp_to_fxp", "clip")
+NO_TAG = (ZERO,) * BITS_IN_A_TAG
 
 
 class Stashed(NamedTuple):
@@ -30,8 +31,9 @@ class Stashed(NamedTuple):
 
 
 class Chain(NamedTuple):
+    flit: Mapping  # the packet as it entered, where its valid cells are counted
     step: str = "init"
-    tag: tuple[Formula, ...] = (ZERO,) * BITS_IN_A_TAG
+    tag: tuple[Formula, ...] = NO_TAG
     units: tuple[tuple[str, Named], ...] = ()  # the ALUs in use, each with its operation
     stash: Stashed | str | None = None  # text says why it is gone
     second: Formula | None = None  # group 1's value, until a zip

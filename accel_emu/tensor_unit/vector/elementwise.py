@@ -13,7 +13,7 @@ from accel_emu.layout.mapping import Spelling
 from accel_emu.machine.shape import Shape
 from accel_emu.tensor_unit import groups
 from accel_emu.tensor_unit.flow import Flow
-from accel_emu.tensor_unit.rules import check_same_slices, check_turn, named_axis, settled, stage
+from accel_emu.tensor_unit.rules import check_turn, named_axis, seen_from, settled, stage
 from accel_emu.tensor_unit.vector.chain import (
     Chain,
     Stashed,
@@ -42,7 +42,7 @@ def vector_init(flow: Flow) -> Flow:
         raise HardwareRuleError(
             f"the Vector engine takes i32 or f32, not {NAMES[flow.dtype]}; widen it with fetch_cast"
         )
-    return flow.but(chain=Chain(), is_masked=False)
+    return flow.but(chain=Chain(flit=flow.shape["packet"]), is_masked=False)
 
 
 @stage
@@ -118,7 +118,7 @@ def _read(flow: Flow, operand: Operand) -> tuple[Flow, Formula]:
         raise HardwareRuleError(
             f"{flow.stage} has a stream of {NAMES[flow.dtype]} but an operand of {NAMES[dtype]}"
         )
-    check_same_slices(flow.shape, shape, flow.stage, "the VRF tensor")
+    shape = seen_from(flow.shape, shape, flow.stage)
     return flow.beside(flow.reading(number, shape, dtype).restated(flow.shape, flow.stage))
 
 

@@ -23,7 +23,7 @@ from accel_emu.tensor_unit.rules import (
     unpadded,
 )
 from accel_emu.tensor_unit.vector.chain import (
-    Chain,
+    NO_TAG,
     chain_of,
     changed,
     check_operation,
@@ -159,7 +159,9 @@ def vector_inter_slice_reduce(
             f"{flow.stage} reduces only the innermost terms of slice `{old}`, and keeps the others "
             f"in place, which `{slices}` does not; reorder the slices with switch first"
         )
-    if steps and left_out(term_digits(stream["time"]), steps) is None:
+    if not _axes_in(slices, replacement) & _axes_in(stream["time"], stream["time"].digits):
+        agreed(flow.stage, "time", steps, stream["time"])
+    elif steps and left_out(term_digits(stream["time"]), steps) is None:
         raise MappingError(
             f"{flow.stage} keeps the terms of time `{tidy(stream['time'])}` that do not move into "
             f"Slice, in their order, which `{steps}` does not"
@@ -169,5 +171,5 @@ def vector_inter_slice_reduce(
     parts += [Part(period, ratio, 0), Part(1, period)]
     flow, orders = flow.folded(flow.shaped(slice=old.with_digits(outer)), parts)
     flow = flow.but(value=_folds(op.function, op.neutral, flow.value, orders))
-    flow = changed(flow, tag=Chain().tag, stash=None, toggle_axis=None, has_reduced_slices=True)
+    flow = changed(flow, tag=NO_TAG, stash=None, toggle_axis=None, has_reduced_slices=True)
     return flow.restated(shape, flow.stage)

@@ -5,6 +5,7 @@ from itertools import pairwise
 from accel_emu.errors import HardwareRuleError
 from accel_emu.layout.mapping import Mapping
 from accel_emu.tensor_unit.flow import Flow
+from accel_emu.tensor_unit.vector.chain import chain_of
 
 
 def _problem(flow: Flow, axis: Mapping) -> str | None:
@@ -16,7 +17,9 @@ def _problem(flow: Flow, axis: Mapping) -> str | None:
         return None
     if any(outer.step < inner.step for outer, inner in pairwise(slices)):
         return "its parts in Slice must run from the greatest stride to the least"
-    if len(packet) > 1 or any(digit.step > 1 for digit in packet):
+    flit = [digit for digit in chain_of(flow).flit.digits if digit.base is not None]
+    is_in_flit = any(digit.base == axis.expression for digit in flit)
+    if is_in_flit and (len(flit) > 1 or flit[0].step > 1):
         return f"only `{axis} % n` may lie in the packet"
     if slices and packet and not time and limit % packet[0].live:
         return "every slice takes the same count of a packet's cells; move a part into time"

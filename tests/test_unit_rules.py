@@ -130,7 +130,6 @@ MAPPINGS = {
     'reduce gives packet="1 # 4"': lambda s: s.narrow().vector_intra_slice_reduce(
         SUM, axis="P", packet="P % 4"
     ),
-    "finds no S in time": lambda s: s.narrow().vector_intra_slice_reduce(SUM, axis="S"),
     "needs the name of one axis": lambda s: s.narrow().vector_intra_slice_reduce(SUM, axis="T / 2"),
     "beside another axis": lambda s: s.ragged("1", "1", "R = 4, I"),
     "only the innermost terms": lambda s: s.init().vector_inter_slice_reduce(

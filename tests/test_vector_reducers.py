@@ -90,9 +90,7 @@ def check_reduction(ctx, case, data):
         stream = tagged(collected(ctx.main, x, time, packet)).vector_narrow_split()
         stream = stream.vector_intra_slice_reduce(inside, axis="R")
     except (ae.CapacityError, ae.HardwareRuleError) as error:
-        assert any(
-            text in error.message for text in ("accumulators", "cannot skip", "words", "finds no")
-        )
+        assert any(text in error.message for text in ("accumulators", "cannot skip", "words"))
         assume(False)
     stream = stream.vector_widen_pad().vector_inter_slice_reduce(between, slice="1 # 64")
     result = stream.vector_final().commit_trim().commit().peek()

@@ -9,6 +9,7 @@ from accel_emu.ir.formulas import ZERO, Apply, Fold, Formula
 from accel_emu.ir.numerics import CASTS, flush, one_nan
 from accel_emu.layout.dtypes import NAMES, DType, bf16, f32
 from accel_emu.layout.mapping import Mapping
+from accel_emu.machine.shape import Shape
 from accel_emu.tensor_unit.flow import Flow
 from accel_emu.tensor_unit.rules import flit_cells
 from accel_emu.tensor_unit.vector.operations import FAMILIES, Named
@@ -31,7 +32,7 @@ class Stashed(NamedTuple):
 
 
 class Chain(NamedTuple):
-    flit: Mapping  # the packet as it entered, where its valid cells are counted
+    counted: Shape  # as the chain began, which is where valid cells are counted
     step: str = "init"
     tag: tuple[Formula, ...] = NO_TAG
     units: tuple[tuple[str, Named], ...] = ()  # the ALUs in use, each with its operation

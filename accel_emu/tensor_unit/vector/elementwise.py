@@ -42,7 +42,7 @@ def vector_init(flow: Flow) -> Flow:
         raise HardwareRuleError(
             f"the Vector engine takes i32 or f32, not {NAMES[flow.dtype]}; widen it with fetch_cast"
         )
-    return flow.but(chain=Chain(flit=flow.shape["packet"]), is_masked=False)
+    return flow.but(chain=Chain(flow.shape), is_masked=False)
 
 
 @stage
@@ -68,7 +68,7 @@ def vector_intra_slice_tag(
     toggle = None if axis is None else named_axis(flow.shape, axis, "TagMode.AxisToggle")
     if toggle:
         flow, tag[-1] = groups.with_parity(flow, toggle)
-    return changed(flow, tag=tuple(tag), has_tag=True, toggle_axis=toggle)
+    return changed(flow, tag=tuple(tag), has_tag=True, toggle_axis=toggle, counted=flow.shape)
 
 
 @stage

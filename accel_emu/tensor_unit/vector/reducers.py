@@ -87,10 +87,6 @@ def vector_intra_slice_reduce(
     stated_time, stated_packet = read_beside(stream, time, packet)
     lanes, single = stream["packet"], read(f"1 # {stream['packet'].size}")
     across = _axes_in(lanes, lanes.digits)
-    if label.expression not in {*axes_of(stream["time"].expression), *axes_of(lanes.expression)}:
-        raise MappingError(
-            f"{flow.stage} finds no {label} in time `{stream['time']}` or in packet `{lanes}`"
-        )
     if label.expression in across and len(across) > 1:
         raise MappingError(
             f"{flow.stage} reduces all of a packet or none of it, but `{lanes}` has {label} beside "

@@ -4,22 +4,22 @@ from itertools import pairwise
 
 from accel_emu.errors import HardwareRuleError
 from accel_emu.layout.mapping import Mapping
+from accel_emu.machine.shape import Shape
 from accel_emu.tensor_unit.flow import Flow
 from accel_emu.tensor_unit.vector.chain import chain_of
 
 
-def _problem(flow: Flow, axis: Mapping) -> str | None:
+def _problem(stream: Shape, axis: Mapping) -> str | None:
     slices, time, packet = (
-        [digit for digit in flow.shape[level].digits if digit.base == axis.expression]
+        [digit for digit in stream[level].digits if digit.base == axis.expression]
         for level in ("slice", "time", "packet")
     )
     if not (limit := next((d.limit for d in (*slices, *time, *packet) if d.limit), None)):
         return None
     if any(outer.step < inner.step for outer, inner in pairwise(slices)):
         return "its parts in Slice must run from the greatest stride to the least"
-    flit = [digit for digit in chain_of(flow).flit.digits if digit.base is not None]
-    is_in_flit = any(digit.base == axis.expression for digit in flit)
-    if is_in_flit and (len(flit) > 1 or flit[0].step > 1):
+    beside = [d for d in stream["packet"].digits if d.base not in (None, axis.expression)]
+    if packet and (len(packet) > 1 or beside or packet[0].step > 1):
         return f"only `{axis} % n` may lie in the packet"
     if slices and packet and not time and limit % packet[0].live:
         return "every slice takes the same count of a packet's cells; move a part into time"
@@ -33,7 +33,8 @@ def _problem(flow: Flow, axis: Mapping) -> str | None:
 
 
 def check_countable(flow: Flow, axis: Mapping) -> None:
-    if problem := _problem(flow, axis):
+    stream = chain_of(flow).counted
+    if problem := _problem(stream, axis):
         raise HardwareRuleError(
-            f"{flow.stage} cannot skip the padding of {axis} in ({flow.shape}): {problem}"
+            f"{flow.stage} cannot skip the padding of {axis} in ({stream}): {problem}"
         )

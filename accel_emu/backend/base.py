@@ -123,6 +123,7 @@ class Backend(ABC):
     name: str
     reason: str  # why this one runs, and on what
     gemm_dtype: DType  # the type in which `gemm` takes its operands
+    skinny_rows = 0  # a product with a side this short is faster as a fold than through `gemm`
     runs_host_arrays = False  # whether its kernels can be given any NumPy array's address
 
     @abstractmethod
@@ -167,6 +168,20 @@ class Backend(ABC):
 
     def zero(self, buffer: Buffer) -> None:
         self.map(flat(-(-buffer.nbytes // 8), 1), Program((64,)), [(buffer, 0)], [0])
+
+    def upload(self, words: Array) -> Buffer:
+        """A copy of an array of 32-bit values."""
+        buffer, source = self.allocate(words.nbytes), self.from_host(words.ravel())[0]
+        self.map(flat(words.size, 2), Program((32, 32)), [(buffer, 0), (source, 0)])
+        return buffer
+
+    @cached_property
+    def _zero_and_one(self) -> Buffer:
+        return self.upload(np.arange(2, dtype=np.int32))
+
+    def zero_and_one(self) -> Buffer:
+        """These two i32 values, to be read only."""
+        return self._zero_and_one
 
     @abstractmethod
     def move_rows(

@@ -30,8 +30,9 @@ def round_to_even(bits: Value, dropped: int) -> Value:
     return (bits + ((1 << dropped - 1) - 1) + ((bits >> dropped) & 1)) >> dropped
 
 
-def _bf16_to_f32(bits: Value) -> Value:
-    return one_nan(flush(bits.convert(U32) << 16))
+def widen_bf16(bits: Value) -> Value:
+    """To f32, with any NaN."""
+    return flush(bits.convert(U32) << 16)
 
 
 def _f32_to_bf16(bits: Value) -> Value:
@@ -104,7 +105,7 @@ def _wrap(width: int) -> Function:
 
 
 CASTS: dict[tuple[dtypes.DType, dtypes.DType], Function] = {
-    (dtypes.bf16, dtypes.f32): _bf16_to_f32,
+    (dtypes.bf16, dtypes.f32): lambda bits: one_nan(widen_bf16(bits)),
     (dtypes.f4e2m1, dtypes.f32): _f4e2m1_to_f32,
     (dtypes.f8e4m3, dtypes.f32): _f8e4m3_to_f32,
     (dtypes.f8e5m2, dtypes.f32): _f8e5m2_to_f32,

@@ -2,12 +2,13 @@
 
 import math
 import struct
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import ml_dtypes
 import numpy as np
 
 from accel_emu.errors import ArgumentError
+from accel_emu.layout.symbols import Symbol
 
 DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = np.ndarray[Any, Any]
@@ -109,6 +110,6 @@ def word_of(value: Any, dtype: DType) -> int:
     """`scalar_bits` for i32 and f32, quickly for Python's own numbers."""
     if type(value) is float and dtype is f32 and abs(value) < 1e38:
         return int(_WORD.unpack(_FLOAT.pack(value))[0])
-    if type(value) is int and dtype is i32 and abs(value) < 2**31:
-        return value & 0xFFFFFFFF
+    if type(value) in (int, Symbol) and dtype is i32 and -(2**31) <= value < 2**31:
+        return cast(int, value & 0xFFFFFFFF)
     return scalar_bits(value, dtype)

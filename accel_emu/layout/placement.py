@@ -13,6 +13,7 @@ from accel_emu.layout import regions
 from accel_emu.layout.digits import Digits, with_strides
 from accel_emu.layout.nest import Loop, Nest, divide
 from accel_emu.layout.plan import Plan
+from accel_emu.layout.symbols import is_zero
 
 
 class Mode(NamedTuple):
@@ -191,10 +192,10 @@ def address(plan: Plan, column: int, where: Placement, start: int = 0) -> tuple[
     """
     resolved, remainders = _resolved(plan, column, where)
     offset, rest = 0, start
-    if start:
+    if not is_zero(start):
         for mode, remainder in zip(where.modes, remainders, strict=True):
             quotient, rest = divmod(rest, mode.period)
             offset += quotient * mode.stride
             if rest + remainder >= mode.period:
-                return _resolved_at(plan, column, where, start), 0
+                return _resolved_at(plan, column, where, int(start)), 0
     return resolved, offset

@@ -141,7 +141,7 @@ class Hbm:
     """HBM, which a tensor occupies for as long as the program can reach it."""
 
     def __init__(self, capacity: int) -> None:
-        self.capacity, self.used = capacity, 0
+        self.capacity, self.used, self.peak = capacity, 0, 0
 
     def check(self, nbytes: int) -> None:
         if self.used + nbytes <= self.capacity:
@@ -163,6 +163,8 @@ class HbmClaim:
     def __init__(self, hbm: Hbm, nbytes: int) -> None:
         self.hbm, self.nbytes = hbm, nbytes
         hbm.used += nbytes
+        if hbm.used > hbm.peak:
+            hbm.peak = hbm.used
 
     def __del__(self) -> None:
         self.hbm.used -= self.nbytes

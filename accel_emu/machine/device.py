@@ -1,42 +1,55 @@
-"""`device`, which holds a function to the geometry that it is written for."""
+"""`device`, which holds a function to the geometry that it is written for, and may replay it."""
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, overload
 
 from accel_emu.errors import ArgumentError, HardwareRuleError
 from accel_emu.machine import rules
 from accel_emu.machine.machine import Machine, geometry_of, integer
+from accel_emu.machine.replay.replayed import Replayed
 from accel_emu.machine.tensor import OnDevice
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _PE_COUNTS = (1, 2, 4, 8)
 
 
-def device(function: Function | None = None, /, *, chip: int = 1, pe: int = 8) -> Any:
+@overload
+def device(function: Function, /) -> Function: ...
+@overload
+def device(
+    *, chip: int | None = None, pe: int | None = None, replay: bool = False
+) -> Callable[[Function], Function]: ...
+def device(
+    function: Any = None, /, *, chip: int | None = None, pe: int | None = None, replay: bool = False
+) -> Any:
     """Marks a function that takes a context. While it runs, every tensor has one geometry.
 
-    1, 2 and 4 PEs are one cluster of 64, 128 and 256 slices; 8 are two clusters of 256.
+    1, 2 and 4 PEs are one cluster of 64, 128 and 256 slices; 8 are two clusters of 256. The default
+    is one chip and 8 PEs, but `replay=True` alone sets no limit.
+
+    With `replay`, its commands are recorded on the first call and run again on later ones.
     """
-    chips, pes = integer(chip, "chip"), integer(pe, "pe")
+    chips, pes = (
+        integer(1 if chip is None else chip, "chip"),
+        integer(8 if pe is None else pe, "pe"),
+    )
     if chips < 1 or pes not in _PE_COUNTS or not (function is None or callable(function)):
         raise ArgumentError(
             f"device takes chip= of at least 1, and pe= of {rules.choices(_PE_COUNTS)}"
         )
 
     def decorate(body: Function) -> Function:
-        @wraps(body)
-        def held(*arguments: Any, **keywords: Any) -> Any:
-            given = (*arguments, *keywords.values())
-            if not (ctx := next((each for each in given if isinstance(each, Machine)), None)):
-                raise ArgumentError(f"{body.__name__} is a device function, so it needs a context")
+        def held(ctx: Machine, /, *arguments: Any, **keywords: Any) -> Any:
+            if replay and chip is None and pe is None:
+                return body(*arguments, **keywords)
             geometry, outer = geometry_of(ctx.spec, chips, pes), ctx.geometry
             if ctx.chips != chips or (outer.owner and outer is not geometry):
                 place = outer.owner or f"a context of {ctx.chips}"
                 raise HardwareRuleError(
                     f"{body.__name__} is {geometry.owner}, and cannot run in {place}"
                 )
-            for each in given:
+            for each in (*arguments, *keywords.values()):
                 if isinstance(each, OnDevice):
                     rules.check_levels(geometry, each._ref.shape)
             ctx.geometry = geometry
@@ -45,6 +58,16 @@ def device(function: Function | None = None, /, *, chip: int = 1, pe: int = 8) -
             finally:
                 ctx.geometry = outer
 
-        return cast(Function, held)
+        run = Replayed(body, held) if replay else held
+
+        @wraps(body)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            for each in (*arguments, *keywords.values()):
+                if isinstance(each, Machine | OnDevice):
+                    ctx = each if isinstance(each, Machine) else each._ref.storage.machine
+                    return run(ctx, *arguments, **keywords)
+            raise ArgumentError(f"{body.__name__} is a device function, so it needs a context")
+
+        return cast(Function, call)
 
     return decorate(function) if function else decorate

@@ -163,8 +163,7 @@ def write(
             unknown += holes.holes_in(_overwritable(destination.shape), storage.padding_origin())
             written += _overwritable(destination.shape)
         if storage.holes or unknown:
-            size = storage.shape.size
-            storage.holes = holes.write(storage.holes, size, written, unknown, destination.start)
+            storage.write_holes(written, unknown, destination.start)
 
 
 @lru_cache(maxsize=1024)

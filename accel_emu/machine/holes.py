@@ -147,6 +147,16 @@ def as_mask(state: State, size: int) -> Mask:
     return state if isinstance(state, Mask) else Mask(size, state)
 
 
+def copied(state: State) -> State:
+    return Mask.of_codes(state.codes.copy(), state.origins) if isinstance(state, Mask) else state
+
+
+def is_same(one: State, other: State) -> bool:
+    if isinstance(one, Mask) and isinstance(other, Mask):
+        return one.origins == other.origins and np.array_equal(one.codes, other.codes)
+    return one == other
+
+
 def read(state: State, plan: Plan, column: int, start: int) -> Holes:
     """The holes that a plan carries from the positions in `column` to its destination."""
     if isinstance(state, Mask):

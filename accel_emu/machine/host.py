@@ -158,6 +158,7 @@ class HostTensor:
 def to_host(
     source: Ref, dma: Engine, element: Spelling | None, allow_undefined: bool
 ) -> HostTensor:
+    readback.check_allowed("to_host")
     machine, dtype = source.storage.machine, source.storage.dtype
     shape, plan, engines, route, nbytes = transfers.prepare(
         machine.geometry, source.shape, dtype, "to_host", Memory.HOST, (element,)

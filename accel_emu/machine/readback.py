@@ -1,6 +1,9 @@
 """Brings cells to the host."""
 
 import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -15,6 +18,34 @@ from accel_emu.layout.plan import Plan, plan_by_axes
 from accel_emu.machine.holes import Holes
 from accel_emu.machine.shape import Shape
 from accel_emu.machine.storage import Ref, addressed
+
+
+class _Local(threading.local):
+    function: str | None = None  # the replayed function that this thread is in
+
+
+_local = _Local()
+
+
+@contextmanager
+def forbidden(function: str) -> Iterator[None]:
+    outer, _local.function = _local.function, function
+    try:
+        yield
+    finally:
+        _local.function = outer
+
+
+def is_forbidden() -> bool:
+    return _local.function is not None
+
+
+def check_allowed(operation: str) -> None:
+    if _local.function:
+        raise ArgumentError(
+            f"{operation} cannot be used inside {_local.function}, whose Python a replay does not "
+            "run; return the tensor, and look at it afterwards"
+        )
 
 
 @lru_cache(maxsize=1024)
@@ -60,6 +91,7 @@ def ordered(axes: tuple[str, ...], order: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def peek(source: Ref, order: tuple[str, ...]) -> "np.ma.MaskedArray[Any, Any]":
+    check_allowed("peek")
     axes = {axis.name: axis for axis in source.shape.axes}
     plan, sizes = _by_axes(source.shape, tuple(axes[name] for name in ordered(tuple(axes), order)))
     size, holes = math.prod(sizes), source.holes(plan)

@@ -1,6 +1,6 @@
 """The memory behind a tensor, and references to parts of it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 from weakref import ref
@@ -13,6 +13,8 @@ from accel_emu.layout import regions
 from accel_emu.layout.dtypes import BITS, DType, byte_size
 from accel_emu.layout.placement import Placement, address
 from accel_emu.layout.plan import Plan
+from accel_emu.layout.regions import Box
+from accel_emu.layout.symbols import is_zero, present
 from accel_emu.machine import holes
 from accel_emu.machine.capacity import HbmClaim, Lease
 from accel_emu.machine.holes import Holes, Origin, State
@@ -35,6 +37,7 @@ class Storage:
     borrowed = False
     exported = False  # the user holds the array, and may write to it at any time
     has_padding = False  # whether padding is stored, and tracked among the holes
+    log: Callable[..., None] | None = None  # of its holes, while a recording has it
     is_masked = False  # whether its `#{0}` padding was zeroed by `fetch_mask`
     is_reshaped = False  # so one view's padding may be another's live cells
 
@@ -82,17 +85,39 @@ class Storage:
 
     def rearrange(self, target: Placement) -> None:
         """Moves into a buffer of its own."""
-        self.buffer = self._copy_to(target)
+        self.adopt(self._copy_to(target), target)
+
+    def adopt(self, buffer: Buffer, placement: Placement) -> None:
         if self.borrowers:
             self.borrowers.discard(ref(self))
-        self.placement, self.origin, self.borrowers, self.borrowed = target, 0, None, False
+        self.buffer, self.placement, self.origin = buffer, placement, 0
+        self.borrowers, self.borrowed = None, False
+
+    def stop_borrowing(self) -> None:
+        if self.borrowed:
+            self.rearrange(_compacted(self.shape, self.placement))
+
+    def release_borrowers(self, spared: Sequence["Storage"] = ()) -> None:
+        for weak in list(self.borrowers or ()):
+            if (borrower := weak()) and borrower not in spared:
+                borrower.stop_borrowing()
+
+    def read_holes(self, plan: Plan, column: int, start: int) -> Holes:
+        found = holes.read(self.holes, plan, column, present(start) if self.log else int(start))
+        if self.log:
+            self.log(start, True, (plan, column), found)
+        return found
+
+    def write_holes(self, written: tuple[Box, ...], unknown: Holes, start: int) -> None:
+        given = self.shape.size, written, unknown
+        self.holes = holes.write(self.holes, *given, present(start) if self.log else int(start))
+        if self.log:
+            self.log(start, False, given, bool(self.holes))
 
     def make_writable(self) -> None:
         if self.borrowed or self.placement.has_replicas:
             self.rearrange(placements.private(self.shape.digits))
-        for weak in list(self.borrowers or ()):
-            if borrower := weak():
-                borrower.rearrange(_compacted(borrower.shape, borrower.placement))
+        self.release_borrowers()
 
     def make_dense(self) -> None:
         """Lays the buffer out as the chip would, so that positions are addresses."""
@@ -108,8 +133,7 @@ class Storage:
         self.has_padding = True
         if self.machine.check:
             padding = regions.subtract([regions.interval(0, self.shape.size)], self.shape.live)
-            found = holes.holes_in(padding, self.padding_origin())
-            self.holes = holes.write(self.holes, self.shape.size, (), found, 0)
+            self.write_holes((), holes.holes_in(padding, self.padding_origin()), 0)
 
     def padding_origin(self) -> Origin:
         cause = f"padding of the {self.shape.memory.label} tensor made at {self.site}"
@@ -141,7 +165,7 @@ class Ref(NamedTuple):
     def corner(self) -> tuple[int, ...]:
         """The chip, and in DM the cluster and the slice, in which its first position lies."""
         shape = self.shape
-        if not self.start:
+        if is_zero(self.start):
             return shape.origin
         levels = SPATIAL[: len(shape.origin)]
         return tuple(self.start // shape.stride(name) % shape[name].size for name in levels)
@@ -150,7 +174,7 @@ class Ref(NamedTuple):
         """The holes that reading this through a plan leaves in the plan's destination."""
         if not self.storage.holes:
             return ()
-        found = holes.read(self.storage.holes, plan, column, self.start)
+        found = self.storage.read_holes(plan, column, self.start)
         if not self.revealed_by:
             return found
         operation, site = self.revealed_by

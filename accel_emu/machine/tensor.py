@@ -111,6 +111,7 @@ class Exportable(OnDevice):
 
         All its cells count as defined from now on. 4-bit values come packed, as u8.
         """
+        readback.check_allowed("array")
         storage = self._ref.storage
         *outer, inner = (mapping.size for mapping in self._ref.shape.levels.values())
         dtype, inner = (dtypes.u8, inner // 2) if BITS[self.dtype] == 4 else (self.dtype, inner)

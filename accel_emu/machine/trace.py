@@ -1,7 +1,7 @@
 """The record of what the engines did."""
 
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from accel_emu.errors import Site
@@ -27,6 +27,11 @@ class Trace:
     def record(self, operation: str, engine: str, route: str, nbytes: int, site: Site) -> None:
         self._events.append((operation, engine, route, nbytes, site))
         self._bytes[route] = self._bytes.get(route, 0) + nbytes
+
+    def extend(self, events: Sequence[tuple[str, str, str, int, Site]]) -> None:
+        self._events.extend(events)
+        for _, _, route, nbytes, _ in events:
+            self._bytes[route] = self._bytes.get(route, 0) + nbytes
 
     @property
     def bytes_moved(self) -> Counter[str]:

@@ -107,7 +107,8 @@ def move(
 ) -> Ref:
     storage, shape, start, _, _ = source
     machine = storage.machine
-    (_, plan, engines, way, nbytes), room, recipe, offset = _prepare_move(
+    prepared = _prepare_move if type(start) is int else _prepare_move.__wrapped__  # for a symbol
+    (_, plan, engines, way, nbytes), room, recipe, offset = prepared(
         machine.backend, machine.geometry, shape, storage.placement, start, storage.exported,
         storage.dtype, operation, memory, levels,
     )  # fmt: skip

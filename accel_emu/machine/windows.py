@@ -19,6 +19,7 @@ from accel_emu.layout.digits import (
 from accel_emu.layout.expression import Padding, pair, terms_of
 from accel_emu.layout.mapping import Mapping, Spelling
 from accel_emu.layout.plan import live_reach
+from accel_emu.layout.symbols import Symbol
 from accel_emu.machine.machine import integer
 from accel_emu.machine.shape import Shape, derive, read_beside, shape_of
 from accel_emu.machine.storage import Ref
@@ -126,7 +127,8 @@ def tile(
     stated: Spelling | None,
     kind: Padding,
 ) -> Ref:
-    start, length = integer(start, "a tile's start"), integer(length, "a tile's length")
+    start = start if isinstance(start, Symbol) else integer(start, "a tile's start")
+    length = integer(length, "a tile's length")
     found = window(ref.shape, level, index, length, stated, kind)
     check_range(found, ref, start, length)
     tiled = Ref(ref.storage, found.shape, ref.start + start * found.stride, True, ref.revealed_by)

@@ -8,7 +8,7 @@ from accel_emu.layout.dtypes import NAMES, DType
 from accel_emu.layout.mapping import Spelling, concatenate
 from accel_emu.machine.shape import Memory, Shape, read_beside, shape_of
 from accel_emu.tensor_unit.flow import Flow
-from accel_emu.tensor_unit.products import ACCUMULATORS, Product, Sums
+from accel_emu.tensor_unit.products import Product
 from accel_emu.tensor_unit.rules import (
     agreed,
     check_same_slices,
@@ -21,6 +21,7 @@ from accel_emu.tensor_unit.rules import (
     tidy,
     unpadded,
 )
+from accel_emu.tensor_unit.sums import ACCUMULATORS, Sums
 
 
 class LaneMode(enum.Enum):

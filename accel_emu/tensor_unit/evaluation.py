@@ -3,18 +3,14 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
-
-from accel_emu.backend.base import Backend, Buffer
 from accel_emu.errors import Site, user_site
 from accel_emu.ir import formulas
 from accel_emu.ir.formulas import Fold, Formula, Source
-from accel_emu.ir.program import Program
 from accel_emu.layout import placement as placements
-from accel_emu.layout.dtypes import Array, i32
+from accel_emu.layout.dtypes import i32
 from accel_emu.layout.mapping import read
 from accel_emu.layout.nest import clip
-from accel_emu.layout.plan import Plan, flat
+from accel_emu.layout.plan import Plan
 from accel_emu.machine import execute
 from accel_emu.machine.execute import Work
 from accel_emu.machine.shape import Memory, shape_of
@@ -59,23 +55,12 @@ def compute(flow: Flow, inputs: Inputs, site: Site) -> Ref:
     return tuple.__new__(Ref, (storage, flow.shape, 0, False, None))
 
 
-def upload(backend: Backend, words: Array) -> Buffer:
-    buffer, plan = backend.allocate(words.nbytes), flat(words.size, 2)
-    backend.map(plan, Program((32, 32)), [(buffer, 0), (backend.from_host(words.ravel())[0], 0)])
-    return buffer
-
-
-@lru_cache(maxsize=16)
-def _zero_and_one(backend: Backend) -> Buffer:
-    return upload(backend, np.arange(2, dtype=i32))
-
-
 class _Parity:
     """A source whose value is its position, 0 or 1."""
 
     def compute(self, inputs: Inputs) -> Ref:
         machine, shape = inputs.engine.machine, shape_of(Memory.HOST, {"element": read("2")})
-        buffer = _zero_and_one(machine.backend)
+        buffer = machine.backend.zero_and_one()
         return Ref(Storage(machine, i32, shape, user_site(), buffer, placements.dense(2)), shape)
 
 

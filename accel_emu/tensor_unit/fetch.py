@@ -33,7 +33,8 @@ def _alias(
 def hold(source: Ref) -> Ref:
     """A view's present values, which nothing copies unless its tensor is written meanwhile."""
     storage, shape, start, _, _ = source
-    recipe, offset = _alias(storage.machine.backend, shape, storage.dtype, storage.placement, start)
+    alias = _alias if type(start) is int else _alias.__wrapped__  # for a symbol
+    recipe, offset = alias(storage.machine.backend, shape, storage.dtype, storage.placement, start)
     held = recipe.make(storage, [(storage.buffer, storage.origin + offset)], (), storage.site)
     held.lease, held.exported = storage.lease, storage.exported
     if storage.holes:

@@ -157,6 +157,7 @@ def _move_boxes(move: BoxMove, tensor: int, staged: int, table: BoxTable, repeat
 class CpuBackend(Backend):
     name = "cpu"
     gemm_dtype = dtypes.f32
+    skinny_rows = 4
     runs_host_arrays = True
 
     def __init__(self, reason: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 from accel_emu.errors import HardwareRuleError
 from accel_emu.ir import alu, formulas
 from accel_emu.ir.formulas import ZERO, Apply, Fold, Formula
-from accel_emu.ir.numerics import CASTS, flush, one_nan
+from accel_emu.ir.numerics import CASTS, flush, one_nan, widen_bf16
 from accel_emu.layout.dtypes import NAMES, DType, bf16, f32
 from accel_emu.layout.mapping import Mapping
 from accel_emu.machine.shape import Shape
@@ -118,6 +118,7 @@ def flushed(value: Formula) -> Formula:
     """A float as the ALUs see it. They treat all NaNs alike, so only the last result needs one."""
     if isinstance(value, Apply) and value.function is one_nan:
         (value,) = value.arguments
-    function = value.function if isinstance(value, Apply | Fold) else None
-    is_clean = function in alu.FLUSHING or function is CASTS[bf16, f32]
+    if isinstance(value, Apply) and value.function is CASTS[bf16, f32]:
+        return formulas.apply(widen_bf16, *value.arguments)
+    is_clean = isinstance(value, Apply | Fold) and value.function in alu.FLUSHING
     return value if is_clean else formulas.apply(flush, value)

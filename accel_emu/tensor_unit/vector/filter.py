@@ -64,7 +64,7 @@ class _Compaction:
         result = np.zeros((len(kept), steps, old.pitch), u32)
         codes = np.ones(result.shape, np.uint8)
         result[places], codes[places] = values[slices, at], ~defined[slices, at]
-        buffer, dense = evaluation.upload(machine.backend, result), placements.dense(shape.size)
+        buffer, dense = machine.backend.upload(result), placements.dense(shape.size)
         storage = Storage(machine, self.values.dtype, shape, site, buffer, dense)
         if machine.check:
             cause = f"the vector_filter of the pass that ends at {site}, which gave it no value"

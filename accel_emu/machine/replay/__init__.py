@@ -1,0 +1,1 @@
+"""Records the commands of a device function, and runs them again."""

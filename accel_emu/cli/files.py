@@ -1,6 +1,5 @@
 """Reads the command line's operands, and writes its result."""
 
-import json
 import os
 import re
 import zipfile
@@ -16,6 +15,7 @@ import numpy as np
 from accel_emu.errors import ArgumentError
 from accel_emu.layout.dtypes import Array
 from accel_emu.machine.checkpoints import read_safetensors, unknown_name
+from accel_emu.workloads import Checkpoint
 
 FORMS = "FILE.npy, FILE.npz:NAME, FILE.safetensors:NAME or hf://OWNER/MODEL:NAME"
 _SAVE_AS = "save them as float32, or as safetensors"
@@ -26,7 +26,7 @@ _DAMAGE = OSError, ValueError, EOFError, RuntimeError, TokenError, zipfile.BadZi
 def read_operand(operand: str) -> Array:
     if operand.startswith("hf://"):
         model, _, name = operand.removeprefix("hf://").partition(":")
-        return read_safetensors(_download(model, name), name, model)
+        return read_safetensors(Checkpoint(model).holding(name), name, model)
     parts = re.fullmatch(r"(.+?\.(npy$|npz|safetensors))(?::(.*))?", operand, re.I | re.S)
     if not parts:
         raise ArgumentError(f"{operand} is not one of {FORMS}")
@@ -58,23 +58,6 @@ def _from_archive(path: str, name: str) -> Array:
             raise unknown_name(name, names, path)
         with archive.open(archive.namelist()[names.index(name)]) as member:
             return np.lib.format.read_array(member, allow_pickle=False)
-
-
-def _download(model: str, name: str) -> str:
-    """The local path of the checkpoint file that holds a tensor."""
-    from huggingface_hub import errors, hf_hub_download
-
-    try:
-        try:
-            return str(hf_hub_download(model, "model.safetensors"))
-        except errors.EntryNotFoundError:
-            index = Path(hf_hub_download(model, "model.safetensors.index.json"))
-        shards = json.loads(index.read_bytes())["weight_map"]
-        if name in shards:
-            return str(hf_hub_download(model, shards[name]))
-    except (OSError, ValueError, errors.EntryNotFoundError) as error:
-        raise ArgumentError(f"cannot get safetensors weights of {model}: {error}") from None
-    raise unknown_name(name, shards, model)
 
 
 @contextmanager

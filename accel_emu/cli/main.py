@@ -8,6 +8,7 @@ import accel_emu as ae
 from accel_emu.backend import cache
 from accel_emu.backend.cpu import workers
 from accel_emu.cli import check
+from accel_emu.cli.generate import generate
 from accel_emu.cli.matmul import matmul
 
 app = typer.Typer(
@@ -17,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(matmul)
+app.command()(generate)
 app.command(context_settings=check.SETTINGS)(check.check)
 
 

@@ -60,6 +60,12 @@ class Mapping:
         expression = Operation(self.expression, operator, amount)
         return Mapping(expression if expression.size > 1 else Broadcast(1), self.scope)
 
+    def simplified(self) -> "Mapping":
+        """The normal form, which keeps its axes of size 1."""
+        units = dict.fromkeys(axis for axis in axes_of(self.expression) if axis.size == 1)
+        terms = [*units, to_expression(self.digits)] if self.digits else [*units]
+        return Mapping(pair(*terms), self.scope)
+
     def with_digits(self, digits: Digits) -> "Mapping":
         return Mapping(to_expression(digits), self.scope)
 

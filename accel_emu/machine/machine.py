@@ -3,6 +3,7 @@
 import operator
 from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from accel_emu.backend.base import Backend
 from accel_emu.backend.select import select
@@ -58,6 +59,7 @@ class Machine:
         self.backend = select(backend)
         self.faults = self.backend.fault_log()
         self.trace = Trace()
+        self.recordings: WeakKeyDictionary[object, Any] = WeakKeyDictionary()  # by function
         self.hbm = Hbm(spec.hbm_bytes)
         sizes = {Memory.DM: spec.dm_bytes, Memory.TRF: spec.trf_bytes, Memory.VRF: spec.vrf_bytes}
         self.memories = {memory: SliceMemory(memory.label, n) for memory, n in sizes.items()}

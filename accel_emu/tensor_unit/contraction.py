@@ -18,7 +18,6 @@ from accel_emu.tensor_unit.rules import (
     left_out,
     stage,
     term_digits,
-    tidy,
     unpadded,
 )
 from accel_emu.tensor_unit.sums import ACCUMULATORS, Sums
@@ -59,7 +58,7 @@ def _outer(flow: Flow, trf: Shape, time: Spelling | None, packet: Spelling | Non
     repeats, excess = divmod(out_time.size, kept.size)
     if excess or not out_time.apply("/", repeats).equivalent(kept):
         raise MappingError(
-            f"{name} takes a time that starts with `{tidy(kept)}`, with any "
+            f"{name} takes a time that starts with `{kept.simplified()}`, with any "
             f"repeats of the packet after it, not `{out_time}`"
         )
     levels = {"time": out_time, "lane": trf["lane"], "packet": out_packet}
@@ -102,7 +101,7 @@ def contract_packet(flow: Flow, packet: Spelling | None) -> Flow:
         if unpadded(old.apply("/", tree).digits) == unpadded(stated.digits):
             product = _product(flow).summing(result=flow.shaped(packet=stated), tree=tree)
             return _summed(flow, product)
-    options = (tidy(old.apply("/", n)) for n in trees if old.size <= n * columns)
+    options = (old.apply("/", n).simplified() for n in trees if old.size <= n * columns)
     raise MappingError(
         f"contract_packet sums the innermost power of two of `{old}`, which leaves one of "
         f"{', '.join(f'`{option}`' for option in options)}, not `{stated}`"

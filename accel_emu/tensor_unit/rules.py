@@ -6,9 +6,9 @@ from functools import lru_cache, wraps
 from typing import Any, TypeVar
 
 from accel_emu.errors import HardwareRuleError, MappingError, WrongEngineError
-from accel_emu.layout.digits import Digit, Digits, merge, normalize, to_expression
+from accel_emu.layout.digits import Digit, Digits, merge, normalize
 from accel_emu.layout.dtypes import BITS, NAMES, DType
-from accel_emu.layout.expression import Axis, axes_of, pair, terms_of
+from accel_emu.layout.expression import Axis, terms_of
 from accel_emu.layout.mapping import Mapping, Spelling
 from accel_emu.layout.nest import Uneven
 from accel_emu.layout.plan import follow
@@ -91,19 +91,12 @@ def check_width(name: str, packet: Mapping, dtype: DType, allowed: list[int]) ->
         )
 
 
-def tidy(mapping: Mapping) -> Mapping:
-    """The normal form, which keeps its axes of size 1."""
-    units = dict.fromkeys(axis for axis in axes_of(mapping.expression) if axis.size == 1)
-    terms = [*units, to_expression(mapping.digits)] if mapping.digits else [*units]
-    return Mapping(pair(*terms), mapping.scope)
-
-
 def agreed(name: str, level: str, stated: Mapping | None, expected: Mapping) -> Mapping:
     """The mapping that a stage gives, as the user spelled it if they did."""
     if stated is None:
         return expected
     if not stated.equivalent(expected):
-        right = tidy(expected)
+        right = expected.simplified()
         raise MappingError(f'{name} gives {level}="{right}", not "{stated}"', expected=right)
     return stated
 

@@ -15,7 +15,7 @@ from accel_emu.layout.regions import listed
 from accel_emu.machine.machine import integer
 from accel_emu.machine.shape import Shape, read_beside
 from accel_emu.tensor_unit.flow import Flow
-from accel_emu.tensor_unit.rules import agreed, stage, tidy
+from accel_emu.tensor_unit.rules import agreed, stage
 
 
 @dataclass(frozen=True)
@@ -85,13 +85,15 @@ def _parts(mapping: Mapping, sizes: list[int]) -> list[tuple[Mapping, int]]:
 
 
 def _axes(*mappings: Mapping) -> set[Axis]:
-    return {axis for each in mappings for axis in axes_of(tidy(each).expression) if axis.size > 1}
+    return {
+        axis for each in mappings for axis in axes_of(each.simplified().expression) if axis.size > 1
+    }
 
 
 def _check_new(copies: Mapping, stream: Shape) -> None:
     if used := _axes(copies) & _axes(stream["slice"], stream["time"]):
         raise MappingError(
-            f"switch broadcasts along `{tidy(copies)}`, but the stream already has "
+            f"switch broadcasts along `{copies.simplified()}`, but the stream already has "
             f"{', '.join(sorted(map(str, used)))}; use a new axis, a number, or `1 # {copies.size}`"
         )
 
@@ -125,8 +127,8 @@ def _regular(flow: Flow, config: _Config, slices: Mapping | None, time: Mapping 
             _check_new(parts[name][0], stream)
     expected = (concatenate(*(parts[name][0] for name in names)) for names in (in_slice, in_time))
     shape = flow.shaped(
-        slice=agreed("switch", "slice", slices, tidy(next(expected))),
-        time=agreed("switch", "time", time, tidy(next(expected))),
+        slice=agreed("switch", "slice", slices, next(expected).simplified()),
+        time=agreed("switch", "time", time, next(expected).simplified()),
     )
     cuts, period = [(1, 1)], shape["packet"].size
     for name in reversed(in_slice + in_time):
@@ -153,7 +155,7 @@ def _custom(flow: Flow, ring_size: int, slices: Mapping | None, time: Mapping | 
     steps, excess = divmod(time.size, before.size)
     if excess or not time.apply("/", steps).equivalent(before):
         refuse(f"takes a time of `{before}` and then the terms that leave Slice, not `{time}`")
-    moved = tidy(time.apply("%", steps))
+    moved = time.apply("%", steps).simplified()
     if moved.size > old.size or _axes(moved) - _axes(old):
         refuse(f"moves terms of slice `{old}` into time, but `{moved}` is not among them")
     for term in terms_of(slices.expression):

@@ -8,7 +8,7 @@ from accel_emu.layout.mapping import Mapping, Spelling, concatenate
 from accel_emu.layout.plan import live_reach
 from accel_emu.machine.shape import read_beside
 from accel_emu.tensor_unit.flow import Flow
-from accel_emu.tensor_unit.rules import check_width, flit_cells, stage, tidy
+from accel_emu.tensor_unit.rules import check_width, flit_cells, stage
 
 
 def _times(outer: Mapping, across: Mapping, columns: Mapping) -> Iterator[Mapping]:
@@ -51,7 +51,7 @@ def transpose(flow: Flow, time: Spelling | None, packet: Spelling | None) -> Flo
             f"{spec.transpose_columns} columns inside them; packet `{stated_packet}` is not that"
         )
     if stated_time and not any(map(stated_time.equivalent, times)):
-        right = tidy(times[0])
+        right = times[0].simplified()
         raise MappingError(f'transpose gives time="{right}", not "{stated_time}"', expected=right)
-    shape = flow.shaped(time=stated_time or tidy(times[0]), packet=stated_packet)
+    shape = flow.shaped(time=stated_time or times[0].simplified(), packet=stated_packet)
     return flow.restated(shape, "transpose")

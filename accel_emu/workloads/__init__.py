@@ -1,5 +1,17 @@
 """Programs for the emulated chips, written on the public API alone."""
 
+from accel_emu.workloads.checkpoints import Checkpoint
+from accel_emu.workloads.collectives import all_gather, all_reduce, all_to_all, reduce_scatter
+from accel_emu.workloads.llama.model import Llama
 from accel_emu.workloads.matrix_product import matmul, operand_dtype
 
-__all__ = ["matmul", "operand_dtype"]
+__all__ = [
+    "Checkpoint",
+    "Llama",
+    "all_gather",
+    "all_reduce",
+    "all_to_all",
+    "matmul",
+    "operand_dtype",
+    "reduce_scatter",
+]

@@ -14,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import accel_emu as ae
+from accel_emu.workloads.linear_layers import contract, grid
+from accel_emu.workloads.passes import Term
 from accel_emu.workloads.tiling import Tiling, choose
 
 _NATIVE = (ae.bf16, ae.f8e4m3, ae.f8e5m2, ae.i8, ae.i4)
@@ -85,12 +87,11 @@ def _multiply(
     )
     a_hbm = _upload(ctx, a, dtype, axes("P, Mb, Ms, Mt, Kb, Kt"), "Mb, Kb, Ms, Mt, Kt")
     b_hbm = _upload(ctx, b.T, dtype, axes("P, Nb, Ns, Nt, Kb, Kt"), "Nb, Kb, Ns, Nt, Kt")
-    kernel = _Kernel(ctx, tiling, ctx.spec.flit_bytes * 8 // bits)
 
     for step in range(chips):
         for row, column in np.ndindex(tiling.m.blocks, tiling.n.blocks):
             a_rows = a_hbm.view().tile(row, index="Mb")
-            sums = kernel.block(a_rows, b_hbm.view().tile(column, index="Nb"))
+            sums = _block(ctx, tiling, a_rows, b_hbm.view().tile(column, index="Nb"))
             out = c.view_mut().tile(row, index="Mb").tile(column, index="Nb")
             for chip in range(chips):
                 slot = out.chip_tile(chip).tile((chip + step) % chips, index="R")
@@ -118,53 +119,16 @@ def _upload(
     )
 
 
-class _Kernel:
+def _block(ctx: ae.Context, tiling: Tiling, a_rows: Any, b_columns: Any) -> ae.DmTensor:
     """Multiplies a block of A's rows by a block of B's columns, on every chip at once."""
-
-    def __init__(self, ctx: ae.Context, tiling: Tiling, flit: int) -> None:
-        self.ctx, self.flit, self.depth = ctx, flit, tiling.k.blocks
-        # Slices form a grid of rows by columns, and the rows go on into the next cluster.
-        clusters = ctx.spec.clusters
-        rows = -(-tiling.m.slices // clusters)
-        padded = f"Ms # {rows * clusters}"
-        self.cluster = f"{padded} / {rows}"
-        self.slice = f"[{padded} % {rows}, Ns] # {tiling.slices}"
-
-    def block(self, a_rows: ae.HbmTensorView, b_columns: ae.HbmTensorView) -> ae.DmTensor:
-        sums = self._pass(a_rows.tile(0, index="Kb"), b_columns.tile(0, index="Kb"), None)
-        for part in range(1, self.depth):
-            sums = self._pass(a_rows.tile(part, index="Kb"), b_columns.tile(part, index="Kb"), sums)
-        return sums
-
-    def _load(self, tile: ae.HbmTensorView, element: str) -> ae.DmTensorView:
-        dm = tile.to_dm(self.ctx.tdma, cluster=self.cluster, slice=self.slice, element=element)
-        return dm.view()
-
-    def _pass(
-        self, a_tile: ae.HbmTensorView, b_tile: ae.HbmTensorView, earlier: ae.DmTensor | None
-    ) -> ae.DmTensor:
-        ctx, lanes, packet = self.ctx, self.ctx.spec.lanes, 2 * self.flit
-        if earlier is not None:
-            carried = ctx.sub.begin(earlier.view()).fetch(time="Mt", packet="Nt").collect().to_vrf()
-        weights = (
-            ctx.sub.begin(self._load(b_tile, "Nt, Kt"))
-            .fetch(time=f"Nt % {lanes}, Nt / {lanes}", packet="Kt")
-            .collect()
-            .to_trf(lane=f"Nt % {lanes}")
+    where = grid(ctx.spec, Term("Ms", tiling.m.slices), "Ns", tiling.slices)
+    terms = Term("Mt", tiling.m.tile), Term("Nt", tiling.n.tile), Term("Kt", tiling.k.tile)
+    sums = None
+    for part in range(tiling.k.blocks):
+        a, b = (
+            view.tile(part, index="Kb").to_dm(ctx.tdma, **where, element=f"{term}, Kt")
+            for view, term in zip((a_rows, b_columns), terms, strict=False)
         )
-        sums = (
-            ctx.main.begin(self._load(a_tile, "Mt, Kt"))
-            .fetch(time="Mt", packet="Kt")
-            .collect()
-            .contract_outer(
-                weights, time=f"Mt, Kt / {packet}, Nt / {lanes}", packet=f"Kt % {packet}"
-            )
-            .contract_packet(packet="1")
-            .contract_time(time=f"Mt, Nt / {lanes}")
-            .contract_lane(ae.LaneMode.INTERLEAVED)
-        )
-        if earlier is not None:
-            add = ae.ClipBinaryOpI32.ADD_FXP if sums.dtype == ae.i32 else ae.ClipBinaryOpF32.ADD
-            tagged = sums.vector_init().vector_intra_slice_tag(ae.TagMode.ZERO)
-            sums = tagged.vector_clip(add, carried).vector_final()
-        return sums.commit_trim().commit(element="Mt, Nt")
+        sums = contract(ctx, a, b, terms, sums)
+    assert sums is not None
+    return sums

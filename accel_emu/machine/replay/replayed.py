@@ -3,7 +3,6 @@
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from accel_emu.errors import ArgumentError, user_site
 from accel_emu.machine import readback
@@ -37,8 +36,6 @@ class Replayed:
         """`run` takes the context, and then the body's own arguments."""
         self._body, self._run = body, run
         self._captured: list[Callable[[], Any]] | None = None
-        self._known: WeakKeyDictionary[Machine, OrderedDict[Any, list[Recording]]]
-        self._known = WeakKeyDictionary()
 
     def _eagerly(self, machine: Machine, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
         with readback.forbidden(self._body.__name__):
@@ -78,7 +75,9 @@ class Replayed:
         return result
 
     def _recordings(self, machine: Machine, kind: tuple[Any, ...]) -> list[Recording]:
-        known = self._known.setdefault(machine, OrderedDict())
+        known: OrderedDict[Any, list[Recording]] = machine.recordings.setdefault(
+            self, OrderedDict()
+        )
         try:
             recordings = known.setdefault((machine.geometry, kind), [])
         except TypeError as error:

@@ -19,7 +19,6 @@ from accel_emu.tensor_unit.rules import (
     named_axis,
     stage,
     term_digits,
-    tidy,
     unpadded,
 )
 from accel_emu.tensor_unit.vector.chain import (
@@ -159,7 +158,7 @@ def vector_inter_slice_reduce(
         agreed(flow.stage, "time", steps, stream["time"])
     elif steps and left_out(term_digits(stream["time"]), steps) is None:
         raise MappingError(
-            f"{flow.stage} keeps the terms of time `{tidy(stream['time'])}` that do not move into "
+            f"{flow.stage} keeps the terms of time `{stream['time']}` that do not move into "
             f"Slice, in their order, which `{steps}` does not"
         )
     shape, period = flow.shaped(slice=slices, time=steps or stream["time"]), stream.stride("slice")

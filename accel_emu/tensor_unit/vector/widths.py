@@ -4,14 +4,14 @@ from accel_emu.errors import HardwareRuleError
 from accel_emu.layout.mapping import Spelling, concatenate
 from accel_emu.layout.plan import live_reach
 from accel_emu.tensor_unit.flow import Flow
-from accel_emu.tensor_unit.rules import settled, stage, tidy
+from accel_emu.tensor_unit.rules import settled, stage
 from accel_emu.tensor_unit.vector.chain import enter
 
 
 def _recut(flow: Flow, size: int, time: Spelling | None, packet: Spelling | None) -> Flow:
     whole = concatenate(flow.shape["time"], flow.shape["packet"])
-    lanes = settled(flow, "packet", packet, tidy(whole.apply("%", size)))
-    steps = settled(flow, "time", time, tidy(whole.apply("/", size)))
+    lanes = settled(flow, "packet", packet, whole.apply("%", size).simplified())
+    steps = settled(flow, "time", time, whole.apply("/", size).simplified())
     return flow.but(shape=flow.shaped(time=steps, packet=lanes))
 
 

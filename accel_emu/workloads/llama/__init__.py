@@ -1,0 +1,1 @@
+"""Llama-family language models, tensor-parallel over the chips."""

@@ -13,14 +13,19 @@ $(VENV)/.dev $(VENV)/.peers: $(VENV)/.%: $(VENV)/.base
 	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@
 
+# timm asks for torchvision, which ResNet does not need and which has no CPU build on PyPI.
+$(VENV)/.timm: $(VENV)/.peers
+	$(BIN)/pip install --quiet --no-deps timm
+	touch $@
+
 run: $(VENV)/.base
 	$(BIN)/accel-emu matmul --chips 4
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n auto -m "not network"
 
-# Downloads SmolLM2 (270 MB), and installs the wheel into a clean environment.
-test-network: $(VENV)/.dev
+# Runs SmolLM2 (270 MB) and ResNet-18 (47 MB) beside PyTorch, and installs the wheel afresh.
+test-network: $(VENV)/.dev $(VENV)/.timm
 	$(BIN)/pytest -m network
 
 lint: $(VENV)/.dev
@@ -33,7 +38,7 @@ format: $(VENV)/.dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-bench: $(VENV)/.dev $(VENV)/.peers
+bench: $(VENV)/.dev $(VENV)/.timm
 	$(BIN)/pytest bench -q --benchmark-columns=min,median --benchmark-name=short
 
 clean:

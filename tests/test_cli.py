@@ -116,9 +116,7 @@ def test_a_sharded_checkpoint(run, monkeypatch):
         return name
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    assert (
-        "cannot get safetensors weights of some/model" in run("matmul a.npy hf://some/model:w")[0]
-    )
+    assert "cannot get model.safetensors of some/model" in run("matmul a.npy hf://some/model:w")[0]
     index = {"weight_map": {"layer:0.weight": "w.safetensors"}}
     Path("model.safetensors.index.json").write_text(json.dumps(index))
     assert run("matmul a.npy hf://some/model:layer:0.weight --transpose-b")[0] == 0

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-import unit_oracle
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import accel_emu as ae
 from accel_emu.tensor_unit.vector.operations import FpDivBinaryOp
 
+import unit_oracle
 from helpers import awkward, collected, tagged, upload, words_of
 from oracle import bits
 

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 import pytest
-import unit_oracle
 
 import accel_emu as ae
 
+import unit_oracle
 from helpers import assert_same_bits, awkward, collected, in_one_slice, tagged
 from oracle import bits
 

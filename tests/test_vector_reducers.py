@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from unit_oracle import SKIPPED, chained, compute, tree
 
 import accel_emu as ae
 
@@ -22,6 +21,7 @@ from helpers import (
 )
 from oracle import bits, cells, random_bits
 from strategies import divisors
+from unit_oracle import SKIPPED, chained, compute, tree
 
 OPS = {
     ae.i32: (ae.IntraSliceReduceOpI32, ae.InterSliceReduceOpI32),

@@ -22,6 +22,7 @@ from accel_emu.layout.sequences import Cell, Run, Steps, Tree
 
 _RUN = 16  # consecutive cells that one load aims for
 _ROWS = 4  # results in a vector, where they lie far apart
+_AHEAD = 2048  # cells that a prefetch looks ahead, at least
 
 Starts = Sequence[tuple[int, ...]]
 
@@ -69,6 +70,7 @@ class _Writer:
     def __init__(self, program: Program, on_gpu: bool) -> None:
         self.frame = Frame(program, aligned=on_gpu)
         self.b, self.is_scalar = self.frame.builder, on_gpu or len(program.bits) == 1
+        self.ahead = 0  # cells of the first source, from one vector of results to a later one
 
     def stride(self, step: Cell | Run, depth: int) -> int:
         """How far the first source moves along a loop."""
@@ -80,6 +82,9 @@ class _Writer:
         offsets = sorted(set(lanes))
         run = 1 if array.bits == 4 else _run_length(offsets)
         loaded = [array.load(first + offset, run) for offset in offsets[::run]]
+        # Several short rows at once are more than the hardware's prefetcher follows.
+        for offset in offsets[::run] if column == 1 and run >= _RUN else ():
+            self.b.prefetch(array.pointer, array.byte(first + (offset + self.ahead)))
         return self.b.shuffle(loaded, [offsets.index(offset) for offset in lanes])
 
     def store(self, value: Value, cell: Cell, at: _At) -> None:
@@ -147,6 +152,8 @@ class _Writer:
             wanted, extent = max(_ROWS, _RUN // strides[depth]), tree.extents[depth]
             # The last vector overlaps the one before, unless two would share a byte.
             widths[depth] = (math.gcd if self.frame.program.bits[0] == 4 else min)(wanted, extent)
+            step = widths[depth] * strides[depth]
+            self.ahead = step * -(-_AHEAD // step)
         return widths
 
 

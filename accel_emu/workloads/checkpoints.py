@@ -1,5 +1,6 @@
 """A model's files, in a folder or on the Hugging Face hub."""
 
+import difflib
 import json
 import os
 from functools import cached_property
@@ -68,7 +69,10 @@ class Checkpoint:
     def holding(self, tensor: str) -> Path:
         """The safetensors file that should hold a tensor."""
         if self._shards is not None and tensor not in self._shards:
-            raise ae.ArgumentError(f"{_INDEX} of {self.name} lists no tensor {tensor!r}")
+            nearest = ", ".join(difflib.get_close_matches(tensor, self._shards, cutoff=0))
+            raise ae.ArgumentError(
+                f"{self.name} has no tensor {tensor!r}; nearest of {len(self._shards)}: {nearest}"
+            )
         name = _WEIGHTS if self._shards is None else self._shards[tensor]
         return self.file(name)
 

@@ -109,11 +109,11 @@ class _Group:
         self, x: Any, parts_in: int, parts_out: int, work: Callable[[Any], Any]
     ) -> ae.HbmTensor:
         """Does `work` on the same cells of each of x's parts. It gives one part, or yields each."""
-        cells, slices = Term("E", x.element.size // parts_in), max(self.ctx.spec.slice_counts)
-        m = ae.axes(P=self.count, Q=self.count, E=cells.size)
-        before, after = ("Q, " * (count > 1) for count in (parts_in, parts_out))
-        flat = x.view().reshape(chip=m("P"), element=m(f"{before}E"))
-        out = ae.HbmTensor.new(self.ctx, x.dtype, chip=m("P"), element=m(f"{after}E"))
+        cells, slices = Term("_cell", x.element.size // parts_in), max(self.ctx.spec.slice_counts)
+        m = ae.axes(_member=self.count, _part=self.count, _cell=cells.size)
+        before, after = ("_part, " * (count > 1) for count in (parts_in, parts_out))
+        flat = x.view().reshape(chip=m("_member"), element=m(f"{before}{cells}"))
+        out = ae.HbmTensor.new(self.ctx, x.dtype, chip=flat.chip, element=m(f"{after}{cells}"))
         most = _BLOCK_BYTES // (self.count * max(parts_in, parts_out) * x.dtype.itemsize)
         for start, some in cells.blocks(1 << max(most, slices * 16).bit_length() - 1):
             outer, inner = some.split(16 * -(-some.size // (16 * slices)))
@@ -123,7 +123,7 @@ class _Group:
             if isinstance(result, _IN_DM):
                 result.to_hbm_view(self.ctx.tdma, target)
             else:
-                self.fill(target, "Q" if after else "1", result)
+                self.fill(target, "_part" if after else "1", result)
         return out
 
 
@@ -160,9 +160,9 @@ def all_reduce(ctx: ae.Context, x: Any, op: Op = "add", across: Level = "chip") 
 def reduce_scatter(ctx: ae.Context, x: Any, op: Op = "add", across: Level = "chip") -> Any:
     """Member `i` gets the reduction of part `i`. The element's outermost part maps the members."""
     group = _Group("reduce_scatter", ctx, x, across, op)
-    axis, element = group.parts(x.element)
     if group.count == 1:
         return all_reduce(ctx, x, op, across)
+    axis, element = group.parts(x.element)
     out = (
         group.scatter(x)
         if isinstance(x, _IN_DM)
@@ -189,9 +189,9 @@ def all_gather(ctx: ae.Context, x: Any, across: Level = "chip") -> Any:
 def all_to_all(ctx: ae.Context, x: Any, across: Level = "chip") -> Any:
     """Part `j` of member `i` becomes part `i` of member `j`, so their mappings change places."""
     group = _Group("all_to_all", ctx, x, across)
-    axis, element = group.parts(x.element)
     if group.count == 1:
-        return all_gather(ctx, x, across)
+        return all_reduce(ctx, x, across=across)
+    axis, element = group.parts(x.element)
     if isinstance(x, _IN_HBM):
         out: Any = group.through_dm(x, group.count, group.count, group.exchange)
     else:

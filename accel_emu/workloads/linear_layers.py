@@ -55,11 +55,12 @@ def linear(
 ) -> ae.HbmTensor:
     """`x @ w.T` of bf16, as f32 with the element `batch, rows, columns`.
 
-    `depth` is innermost in both, and is a multiple of 16.
+    `depth` is innermost in both, and is a multiple of 8.
     """
     spec, slices = ctx.spec, max(ctx.spec.slice_counts)
     each = replace(spec, slice_counts=(1 << (slices // batch.size).bit_length() - 1,))
-    m, n, k, _ = choose(each, rows.size, columns.size, depth.size, 16)
+    bits = 32 if depth.size % 16 else 16  # half a flit is padded to a whole one in the TRF
+    m, n, k, _ = choose(each, rows.size, columns.size, depth.size, bits)
     scope = {axis.name: axis.size for axis in (*x.element.scope, *w.element.scope)}
     element = ae.axes(**scope)(f"{batch}, {rows}, {columns}")
     out = ae.HbmTensor.new(ctx, ae.f32, chip=x.chip, element=element)

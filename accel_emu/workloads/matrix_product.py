@@ -25,12 +25,16 @@ def _is_integer(array: NDArray[Any]) -> bool:
     return array.dtype.kind in "biu" or array.dtype == ae.i4
 
 
+def check_real(name: str, array: NDArray[Any]) -> None:
+    if array.dtype.kind == "c" or not np.can_cast(array.dtype, np.longdouble, "same_kind"):
+        raise ae.ArgumentError(f"{name} holds {array.dtype}, not real numbers")
+
+
 def operand_dtype(a: Any, b: Any) -> np.dtype[Any]:
     """The type in which the chips multiply these arrays: theirs if they can, else i8 or bf16."""
     a, b = ae.as_numpy(a), ae.as_numpy(b)
     for name, array in (("A", a), ("B", b)):
-        if array.dtype.kind == "c" or not np.can_cast(array.dtype, np.longdouble, "same_kind"):
-            raise ae.ArgumentError(f"{name} holds {array.dtype}, not real numbers")
+        check_real(name, array)
     if a.dtype == b.dtype and a.dtype in _NATIVE:
         return _NATIVE[_NATIVE.index(a.dtype)]
     if not (_is_integer(a) and _is_integer(b)):

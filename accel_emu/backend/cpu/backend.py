@@ -112,7 +112,8 @@ def _kernel(batch: Batch, program: Program, cells: int) -> _Kernel:
 @lru_cache(maxsize=1024)
 def _folding(tree: Tree, program: Program) -> _Kernel:
     kernel, items = folds.build(tree, program, on_gpu=False)
-    return _Kernel(jit.compile(kernel), [], 1, items, 4 * folds.cells_read(tree))
+    nbytes = folds.cells_read(tree) * program.bits[1] // 8
+    return _Kernel(jit.compile(kernel), [], 1, items, nbytes // 2)  # a move would write them too
 
 
 @lru_cache(maxsize=4096)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import accel_emu as ae
-from accel_emu.workloads import all_gather, all_reduce, all_to_all, collectives, reduce_scatter
+from accel_emu.workloads import all_gather, all_reduce, all_to_all, reduce_scatter
 
 from helpers import assert_same_bits, refused, small_integers, upload
 
@@ -56,9 +56,9 @@ def test_clusters(ctx, dtype, op):
         (8, 4099, ae.bf16),
     ],
 )
-def test_chips_in_hbm(backend, chips, size, dtype, monkeypatch):
-    monkeypatch.setattr(collectives, "_BLOCK_BYTES", 1)
-    ctx, m = ae.Context(chips, backend=backend), ae.axes(P=chips, Q=chips, E=size)
+def test_chips_in_hbm(backend, chips, size, dtype):
+    ctx = ae.Context(chips, backend=backend, spec=ae.ChipSpec(dm_bytes=2048))
+    m = ae.axes(P=chips, Q=chips, E=size)
     values = small_integers((chips, chips, size), dtype)
     check(ctx, upload(ctx, values, m("P, Q, E"), "P", "Q, E"), values)
 
@@ -82,6 +82,13 @@ def test_one_chip_gets_a_copy(backend, collective):
         result = collective(ctx, each)
         assert result is not each
         assert_same_bits(result.peek("E").data, values)
+
+
+def test_integer_sums_wrap(ctx):
+    values = np.random.default_rng(0).integers(-(2**31), 2**31, (4, 64), "i4")
+    x = upload(ctx, values, ae.axes(P=4, E=64)("P, E"), "P", "E")
+    for each in (x, x.to_dm(ctx.tdma, cluster="1", slice="1 # 64", element="E")):
+        assert (all_reduce(ctx, each).peek("P", "E") == values.sum(axis=0, dtype="i4")).all()
 
 
 def test_refusals(ctx):

@@ -1,18 +1,18 @@
 """Collectives between the chips, or between each chip's clusters, from shuffles and passes.
 
-A tensor in DM moves whole. One in HBM goes through DM a block at a time.
+In DM the members pass tensors around. In HBM each chip reads straight from the others.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from functools import reduce
+from typing import Any, Literal, cast
 
 import accel_emu as ae
-from accel_emu.workloads.passes import Term, block, committed, pair
+from accel_emu.workloads.passes import INTEGERS, Term, block, committed, pair
 
 Level = Literal["chip", "cluster"]
 Op = Literal["add", "max", "min"]
 
-_BLOCK_BYTES = 1 << 22  # over all chips; so much stays in a CPU's cache from step to step
 _IN_HBM = ae.HbmTensor | ae.HbmTensorView | ae.HbmTensorViewMut
 _IN_DM = ae.DmTensor | ae.DmTensorView | ae.DmTensorViewMut
 _I32, _F32 = ae.ClipBinaryOpI32, ae.ClipBinaryOpF32
@@ -102,29 +102,52 @@ class _Group:
 
     def fill(self, view: Any, index: Any, parts: Iterator[ae.DmTensor]) -> None:
         for member, part in enumerate(parts):
-            store = part.to_hbm_view if isinstance(view, _IN_HBM) else part.to_dm_view
-            store(self.ctx.tdma, view.tile(member, index=index))
+            part.to_dm_view(self.ctx.tdma, view.tile(member, index=index))
 
-    def through_dm(
-        self, x: Any, parts_in: int, parts_out: int, work: Callable[[Any], Any]
-    ) -> ae.HbmTensor:
-        """Does `work` on the same cells of each of x's parts. It gives one part, or yields each."""
-        cells, slices = Term("_cell", x.element.size // parts_in), max(self.ctx.spec.slice_counts)
-        m = ae.axes(_member=self.count, _part=self.count, _cell=cells.size)
-        before, after = ("_part, " * (count > 1) for count in (parts_in, parts_out))
-        flat = x.view().reshape(chip=m("_member"), element=m(f"{before}{cells}"))
-        out = ae.HbmTensor.new(self.ctx, x.dtype, chip=flat.chip, element=m(f"{after}{cells}"))
-        most = _BLOCK_BYTES // (self.count * max(parts_in, parts_out) * x.dtype.itemsize)
-        for start, some in cells.blocks(1 << max(most, slices * 16).bit_length() - 1):
+    def reduce_in_hbm(self, x: Any, parts: int, gathers: bool) -> ae.HbmTensor:
+        """Each chip loads its own part from all chips and reduces it, a block at a time.
+
+        With one part, every chip does all of the work.
+        """
+        tdma, spec, cells = self.ctx.tdma, self.ctx.spec, Term("_cell", x.element.size // parts)
+        m = ae.axes(_member=self.count, _part=parts, _cell=cells.size)
+        owners, slices = "_part" if parts > 1 else str(self.count), max(spec.slice_counts)
+        flat = x.view().reshape(chip=m("_member"), element=m("_part, _cell"))
+        chip, kept = ("_member", "_part, ") if gathers and parts > 1 else (owners, "")
+        out = ae.HbmTensor.new(self.ctx, x.dtype, chip=m(chip), element=m(f"{kept}_cell"))
+        most = max(1, spec.dm_bytes // (2 * 16 * (self.count + 1) * x.dtype.itemsize))
+        for start, some in cells.blocks(slices * 16 << most.bit_length() - 1):
             outer, inner = some.split(16 * -(-some.size // (16 * slices)))
-            where = {"cluster": "1", "slice": f"{outer} # {slices}", "element": f"{before}{inner}"}
-            result = work(block(flat, cells, start, some).to_dm(self.ctx.tdma, **where))
+            where = {"chip": owners, "cluster": "1", "slice": f"{outer} # {slices}"}
+            total = self._total(block(flat, cells, start, some), where, inner)
             target = block(out.view_mut(), cells, start, some)
-            if isinstance(result, _IN_DM):
-                result.to_hbm_view(self.ctx.tdma, target)
-            else:
-                self.fill(target, "_part" if after else "1", result)
+            for each in map(target.chip_tile, self.members) if gathers and parts > 1 else [target]:
+                total.to_hbm_view(tdma, each)
         return out
+
+    def _total(self, view: Any, where: dict[str, str], cells: Term) -> ae.DmTensor:
+        tdma = self.ctx.tdma
+        if view.dtype in INTEGERS:  # the reducer's sums would saturate
+            each = (
+                view.chip_tile(i).to_dm(tdma, **where, element=cells.text) for i in self.members
+            )
+            return reduce(self.combine, cast(Iterator[ae.DmTensor], each))
+        stream = self.ctx.main.begin(view.to_dm(tdma, **where, element=f"_member, {cells}"))
+        stream = stream.fetch(time=f"{cells} / 8, _member", packet=f"{cells} % 8").fetch_cast(
+            ae.f32
+        )
+        stream = stream.collect().vector_init().vector_intra_slice_tag(ae.TagMode.ZERO)
+        op = ae.IntraSliceReduceOpF32[self.op.upper()]
+        total = stream.vector_narrow_split().vector_intra_slice_reduce(op, axis="_member")
+        return committed(total.vector_widen_concat(), view.dtype, cells.text)
+
+    def move_in_hbm(self, x: Any, parts: int) -> ae.HbmTensor:
+        """Each chip takes its own part from all chips, or with one part, everything."""
+        m = ae.axes(_member=self.count, _part=parts, _cell=x.element.size // parts)
+        flat = x.view().reshape(chip=m("_member"), element=m("_part, _cell"))
+        chip = "_part" if parts > 1 else str(self.count)
+        moved: ae.HbmTensor = flat.to_hbm(self.ctx.tdma, chip=chip, element="_member, _cell")
+        return moved
 
 
 def _always(member: int) -> Callable[[int], int]:
@@ -146,15 +169,12 @@ def _joined(outer: ae.Mapping, inner: ae.Mapping) -> ae.Mapping:
 def all_reduce(ctx: ae.Context, x: Any, op: Op = "add", across: Level = "chip") -> Any:
     """Every chip or cluster gets the reduction of all their tensors, under the same mappings."""
     group = _Group("all_reduce", ctx, x, across, op)
+    if group.count == 1:
+        return x.to_dm(ctx.tdma) if isinstance(x, _IN_DM) else x.to_hbm(ctx.tdma)
     if isinstance(x, _IN_DM):
-        return group.reduce(x) if group.count > 1 else x.to_dm(ctx.tdma)
-    if group.count == 1 or x.element.size % group.count:
-        out = group.through_dm(x, 1, 1, group.reduce)
-    else:
-        out = group.through_dm(
-            x, group.count, group.count, lambda y: group.gather(group.scatter(y))
-        )
-    return out.reshape(chip=x.chip, element=x.element)
+        return group.reduce(x)
+    parts = 1 if x.element.size % group.count else group.count
+    return group.reduce_in_hbm(x, parts, True).reshape(chip=x.chip, element=x.element)
 
 
 def reduce_scatter(ctx: ae.Context, x: Any, op: Op = "add", across: Level = "chip") -> Any:
@@ -163,11 +183,7 @@ def reduce_scatter(ctx: ae.Context, x: Any, op: Op = "add", across: Level = "chi
     if group.count == 1:
         return all_reduce(ctx, x, op, across)
     axis, element = group.parts(x.element)
-    out = (
-        group.scatter(x)
-        if isinstance(x, _IN_DM)
-        else group.through_dm(x, group.count, 1, group.scatter)
-    )
+    out = group.scatter(x) if isinstance(x, _IN_DM) else group.reduce_in_hbm(x, group.count, False)
     return out.reshape(**{across: axis}, element=element)
 
 
@@ -176,7 +192,7 @@ def all_gather(ctx: ae.Context, x: Any, across: Level = "chip") -> Any:
     group = _Group("all_gather", ctx, x, across)
     levels = {across: group.count, "element": _joined(group.mapping, x.element)}
     if isinstance(x, _IN_HBM):
-        return group.through_dm(x, 1, group.count, group.gather).reshape(**levels)
+        return group.move_in_hbm(x, 1).reshape(**levels)
     m = ae.axes(_member=group.count, _part=group.count)
     named = x.view().reshape(**{across: m("_member")})
     out = ae.DmTensor.new(
@@ -193,7 +209,7 @@ def all_to_all(ctx: ae.Context, x: Any, across: Level = "chip") -> Any:
         return all_reduce(ctx, x, across=across)
     axis, element = group.parts(x.element)
     if isinstance(x, _IN_HBM):
-        out: Any = group.through_dm(x, group.count, group.count, group.exchange)
+        out: Any = group.move_in_hbm(x, group.count)
     else:
         out = ae.DmTensor.new(ctx, x.dtype, **_levels(x))
         group.fill(out.view_mut(), axis, group.exchange(x))

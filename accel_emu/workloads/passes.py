@@ -7,6 +7,7 @@ import accel_emu as ae
 
 TIMES = ae.FpBinaryOp.MulF(ae.FpMulAlu.MUL0)
 TIMES_AGAIN = ae.FpBinaryOp.MulF(ae.FpMulAlu.MUL1)
+INTEGERS = ae.i4, ae.i8, ae.i16, ae.i32
 _TURN = ae.axes(_turn=2)("_turn")
 _LANES = 8
 
@@ -41,7 +42,7 @@ def block(view: Any, term: Term, start: int, part: Term) -> Any:
 
 
 def _wide(dtype: Any) -> Any:
-    return ae.i32 if dtype in (ae.i4, ae.i8, ae.i16, ae.i32) else ae.f32
+    return ae.i32 if dtype in INTEGERS else ae.f32
 
 
 def _flits(element: ae.Mapping) -> tuple[str, str]:

@@ -14,7 +14,7 @@ from accel_emu.workloads.llama import kernels
 from accel_emu.workloads.llama.config import Config
 from accel_emu.workloads.llama.weights import Sizes, Weights
 
-_BLOCKS = (1, 32, 256)  # the numbers of tokens that are fed at once
+_BLOCKS = (1, 4, 16, 32, 64, 128, 256)  # the numbers of tokens that are fed at once
 MOST_TOKENS = 32768  # beyond which a row of scores outgrows a slice
 
 

@@ -50,6 +50,7 @@ from accel_emu.machine.hbm import HbmTensor, HbmTensorView, HbmTensorViewMut
 from accel_emu.machine.host import HostTensor
 from accel_emu.machine.spec import RNGD, ChipSpec
 from accel_emu.machine.trace import Event, Trace
+from accel_emu.plots import plot
 from accel_emu.tensor_unit.adapter import i5, i9
 from accel_emu.tensor_unit.contraction import LaneMode
 from accel_emu.tensor_unit.engine import TuContext
@@ -87,6 +88,8 @@ from accel_emu.tiles.dma import DmaContext
 from accel_emu.tiles.strided_tile import MatrixLayout, StageMemoryConfig, StridedTile
 from accel_emu.tiles.tensor_map import TensorMap
 from accel_emu.tiles.writer import TensorWriter, WriterConfig
+from accel_emu.timing.profile import Profile
+from accel_emu.timing.timeline import TimedEvent
 
 # Last, since the workloads are written on the names above.
 from accel_emu import workloads  # isort: skip
@@ -142,6 +145,7 @@ __all__ = [
     "OutOfBoundsError",
     "OutOfMemoryError",
     "Padding",
+    "Profile",
     "RaceError",
     "ReadOnlyError",
     "ShufflePatternError",
@@ -158,6 +162,7 @@ __all__ = [
     "TensorMapInterleave",
     "TensorWriter",
     "TernaryArgMode",
+    "TimedEvent",
     "Trace",
     "TrfTensor",
     "TuContext",
@@ -182,6 +187,7 @@ __all__ = [
     "i16",
     "i32",
     "i64",
+    "plot",
     "u8",
     "u16",
     "u32",

@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -19,9 +21,24 @@ class Site(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
+_users_folders: list[str] = []  # inside the package
+
+
 @lru_cache(maxsize=4096)
 def _is_ours(file: str) -> bool:
-    return file.startswith(_PACKAGE)
+    return file.startswith(_PACKAGE) and not file.startswith((*_users_folders,))
+
+
+@contextmanager
+def lines_of_workloads() -> Iterator[None]:
+    """Events name the workloads' own lines, for the commands that have no user's code."""
+    _users_folders.append(f"{_PACKAGE}workloads{os.sep}")
+    _is_ours.cache_clear()
+    try:
+        yield
+    finally:
+        _users_folders.pop()
+        _is_ours.cache_clear()
 
 
 def user_site() -> Site:

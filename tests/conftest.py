@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import os
 from pathlib import Path
 from unittest import mock
@@ -31,6 +32,10 @@ def pytest_configure(config):
     home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     os.environ.setdefault("HF_HOME", str(Path(home, "huggingface")))
     os.environ["XDG_CACHE_HOME"] = str(config.rootpath / ".pytest_cache" / "kernels")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection would walk all of PyTorch and JAX
 
 
 @functools.cache

@@ -84,6 +84,36 @@ def test_one_chip_gets_a_copy(backend, collective):
         assert_same_bits(result.peek("E").data, values)
 
 
+@pytest.mark.parametrize("is_in_dm", [False, True])
+@pytest.mark.parametrize(("chips", "size", "padded"), [(2, 12, 16), (4, 1001, 1024), (4, 3, 16)])
+@pytest.mark.parametrize("start", [None, 0, 4])
+def test_padded_elements_and_tiles(chips, size, padded, start, is_in_dm):
+    ctx, m = ae.Context(chips), ae.axes(P=chips, E=size if start is None else padded)
+    values = small_integers(m("P, E").shape, ae.f32)
+    x = upload(ctx, values, m("P, E"), "P", f"E # {padded}")
+    x = x.to_dm(ctx.tdma, cluster="1", slice="1 # 64", element=x.element) if is_in_dm else x
+    if start is not None:
+        x = x.view().tile(start, index="E", length=size - size % 2)
+        values = values[:, start : start + size - size % 2]
+    summed = reduce_scatter(ctx, x)
+    for result, expected in [
+        (all_reduce(ctx, x), np.broadcast_to(values.sum(0), values.shape)),
+        (summed, values.sum(0)),
+        (all_gather(ctx, summed), values.sum(0)),
+        (all_gather(ctx, x), values),
+        (all_to_all(ctx, x), values),
+    ]:
+        assert result.peek().compressed().tolist() == expected.ravel().tolist()
+
+
+@pytest.mark.parametrize("op", ["max", "min"])
+def test_all_chips_choose_the_same_zero(op):
+    ctx, values = ae.Context(2), np.array([[0.0, -0.0], [-0.0, 0.0]], "f4")
+    x = upload(ctx, values, ae.axes(P=2, E=2)("P, E"), "P", "E")
+    x = x.to_dm(ctx.tdma, cluster="1", slice="1 # 64", element="E")
+    assert_same_bits(*all_reduce(ctx, x, op).peek("P", "E").data)
+
+
 def test_integer_sums_wrap(ctx):
     values = np.random.default_rng(0).integers(-(2**31), 2**31, (4, 64), "i4")
     x = upload(ctx, values, ae.axes(P=4, E=64)("P, E"), "P", "E")
@@ -94,7 +124,13 @@ def test_integer_sums_wrap(ctx):
 def test_refusals(ctx):
     m = ae.axes(P=4, E=6)
     x = ae.HbmTensor.new(ctx, ae.f32, chip="P", element=m("E"))
+    loaded = ae.DmTensor.new(
+        ctx, ae.f32, chip="P", cluster="1", slice="1 # 64", element=m("E # 12")
+    )
+    unsigned = ae.HbmTensor.new(ctx, ae.u8, chip="P", element=m("E"))
     for error, message, call in [
+        (ae.MappingError, "8-byte words.*pad it to 16", lambda: all_to_all(ctx, loaded)),
+        (ae.ArgumentError, "not uint8", lambda: all_reduce(ctx, unsigned)),
         (ae.ArgumentError, "a tensor in HBM or DM", lambda: all_reduce(ctx, np.zeros(4))),
         (ae.ArgumentError, 'op="add"', lambda: all_reduce(ctx, x, "mean")),
         (ae.ArgumentError, "takes a tensor in DM", lambda: all_gather(ctx, x, "cluster")),

@@ -75,6 +75,14 @@ def test_an_image_that_takes_several_blocks():
     np.testing.assert_array_equal(conv2d(ctx, x, w), directly(x, w))
 
 
+def test_a_window_that_outgrows_a_slice():
+    ctx = ae.Context(backend="cpu", spec=ae.ChipSpec(dm_bytes=1 << 13, slice_counts=[64]))
+    x, w = small_integers((1, 72, 5, 6), "f4"), small_integers((3, 72, 3, 3), "f4", 1)
+    np.testing.assert_array_equal(conv2d(ctx, x, w), directly(x, w))
+    with refused(ae.HardwareRuleError, r"convolution's stride \(9, 9\)"):
+        conv2d(ctx, x, w, stride=9)
+
+
 def test_the_examples_pooling(ctx):
     x, pooled = abs(small_integers((5, 16, 9, 7), "f4")), runpy.run_path(str(RESNET))["pooled"]
     result = pooled(ctx, Conv2d.features(ctx, x), Window.of(3, 2, 1), ae.IntraSliceReduceOpF32.MAX)

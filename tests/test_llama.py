@@ -53,6 +53,16 @@ def test_other_checkpoints(tmp_path, changes):
     check(ae.Context(2, backend="cpu"), tmp_path, [290, 1], **changes)
 
 
+def test_a_checkpoint_is_read_as_transformers_reads_it(tmp_path):
+    config, weights = llama_oracle.save(tmp_path, tie_word_embeddings=False)
+    (tmp_path / "config.json").write_text(json.dumps(config | {"tie_word_embeddings": True}))
+    (tmp_path / "model.safetensors.index.json").write_text('{"weight_map": {"stale": "gone"}}')
+    ours = Llama(ae.Context(), tmp_path, 3).feed(IDS[:3])
+    np.testing.assert_allclose(
+        ours, llama_oracle.logits(config, weights, IDS[:3])[-1], atol=ROUNDING
+    )
+
+
 def test_the_host_sends_only_tokens_and_gets_only_logits(tmp_path):
     model = check(ctx := ae.Context(backend="cpu"), tmp_path, [1, 1, 1])
     model.position = 2
@@ -105,10 +115,12 @@ def test_the_command_is_greedy_and_streams_the_same_text(tmp_path):
 def test_a_chat_prompt_stays_text_in_its_template(tmp_path):
     llama_oracle.save(tmp_path)
     template = (
-        "{{ bos_token }}{{ messages[0].content }}{% if add_generation_prompt %}<model>{% endif %}"
+        "{{ bos_token }}{{ messages[0].content }}{%- generation %}"
+        "{% if add_generation_prompt %}{{ pad_token }}{% endif %}{% endgeneration %}"
     )
     settings = {"chat_template": template, "bos_token": {"content": "<user>"}}
     (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    (tmp_path / "special_tokens_map.json").write_text('{"pad_token": "<model>"}')
     result = generate(tmp_path, "--prompt", "{{ 1 }}", "--chat", "--json", "--max-new-tokens", "1")
     first, *letters, last = json.loads(result.stdout)["prompt_ids"]
     assert (first, len(letters), last) == (256, 7, 257)
@@ -125,6 +137,7 @@ def test_a_chat_prompt_stays_text_in_its_template(tmp_path):
         ({"quantization_config": {"bits": 4}}, [], "quantization_config is"),
         ({"num_key_value_heads": 4}, [], "must divide the 6"),
         ({"hidden_size": "72"}, [], "hidden_size is '72'"),
+        ({"eos_token_id": [[1]]}, [], "eos_token_id is [[1]]"),
         ({}, ["--prompt", ""], "the prompt is empty"),
         ({}, ["--prompt", "x" * 400], "has 400 tokens, but the model's context length is 400"),
         ({}, ["--chat"], "has no chat template"),

@@ -13,6 +13,7 @@ import threadpoolctl
 
 import accel_emu as ae
 from accel_emu.backend import select
+from accel_emu.machine import shape
 
 from helpers import refused
 
@@ -76,6 +77,15 @@ def test_contexts_in_several_threads_leave_blas_as_it_was():
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(work, range(8)))
     assert threadpoolctl.threadpool_info() == before
+
+
+def test_a_shape_stays_one_object_when_its_cache_forgets_it(ctx):
+    x = ae.DmTensor.new(ctx, ae.i32, cluster="1", slice="1 # 64", element=ae.axes(Kept=8)("Kept"))
+    shape._interned.cache_clear()
+    ctx.main.begin(x).fetch(time="1", packet="Kept").collect().commit_trim().commit_view(
+        x.view_mut()
+    )
+    assert x._ref.shape.with_zeros_live is x._ref.shape
 
 
 def test_choosing_a_back_end(monkeypatch):

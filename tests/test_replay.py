@@ -1,6 +1,9 @@
 """A replayed function against the same function run eagerly: results, errors and the trace."""
 
+import copy
+import functools
 import gc
+import math
 import weakref
 
 import numpy as np
@@ -45,6 +48,7 @@ def move_row(ctx, source, target, row, amount=1):
 def seen(value):
     if isinstance(value, dict | tuple | list):
         return [seen(each) for each in (value.values() if isinstance(value, dict) else value)]
+    value = int(value) if isinstance(value, np.integer) else value
     return (repr(value), value.peek().tolist()) if hasattr(value, "peek") else (type(value), value)
 
 
@@ -266,6 +270,73 @@ def test_captured_tensors_are_arguments_too(ctx):
         assert copy(ctx).peek().tolist() == source.peek().tolist()
 
 
+def test_captured_values_are_found_wherever_the_function_reads_them(backend):
+    def run(decorate):
+        ctx, row = ae.Context(backend=backend), 0
+        layers = {"a": table(ctx), "b": table(ctx, 1)}
+
+        def helper():
+            return next(layers[key].view().tile(row, index="R") for key in "a")
+
+        def body(pair, default=table(ctx, 2)):  # noqa: B008
+            return [load(ctx, helper()), load(ctx, default, "R, E"), load(ctx, pair[0], "R, E")]
+
+        function = decorate(functools.partial(body))
+        for step in range(6):
+            layers, row = dict(reversed(layers.items())), step // 3
+            yield seen(function([table(ctx, step)]))
+
+    assert [*run(ae.device(replay=True))] == [*run(lambda function: function)]
+
+
+@pytest.mark.parametrize("effect", ["rebinds", "swaps", "appends"])
+def test_a_function_that_keeps_a_tensor_runs_each_time(effect):
+    def run(decorate):
+        ctx, kept = ae.Context(), []
+        one, other = (load(ctx, table(ctx, seed), "R, E") for seed in (0, 1))
+
+        @decorate
+        def step(ctx):
+            nonlocal one, other
+            if effect == "appends":
+                kept.append(plus(ctx, other, 1))
+            one, other = {"rebinds": (plus(ctx, one, 1), other), "swaps": (other, one)}.get(
+                effect, (one, other)
+            )
+
+        for _ in range(4):
+            step(ctx)
+        return seen([one, other, kept])
+
+    assert run(ae.device(replay=True)) == run(lambda function: function)
+
+
+def test_a_count_of_the_calls_is_no_input(ctx):
+    calls = 0
+
+    @ae.device(replay=True)
+    def copy_of(x):
+        nonlocal calls
+        calls += 1
+        return x.to_hbm(ctx.tdma)
+
+    for _ in range(3):
+        copy_of(table(ctx))
+    assert calls == 1
+
+
+def test_an_offset_acts_as_an_integer(backend):
+    def body(ctx, x, row):
+        match row:
+            case int():
+                row = +round(math.trunc(copy.deepcopy([row])[0]))
+            case _:
+                row = 0
+        return load(ctx, x.view().tile(row, index="R"))
+
+    assert compare(backend, body, lambda ctx, call: [call(table(ctx), n) for n in range(3)]) == 1
+
+
 def test_refusals(ctx):
     class Layer:
         weights = table(ctx)
@@ -278,6 +349,7 @@ def test_refusals(ctx):
         ("pass it as an argument", lambda ctx, layer: layer.weights.to_hbm(ctx.tdma), Layer()),
         ("pass it as an argument", lambda ctx, layer: load(ctx, layer.weights, "R, E"), Layer()),
         ("takes tensors, integers, constants", lambda ctx, x: None, np.zeros(3)),
+        ("changes a list or a dict", lambda ctx, x: x.update(h=x["h"].to_hbm(ctx.tdma)), {"h": x}),
     ]:
         for _ in range(2):
             with refused(ae.ArgumentError, message):

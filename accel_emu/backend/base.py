@@ -124,6 +124,7 @@ class Backend(ABC):
     reason: str  # why this one runs, and on what
     gemm_dtype: DType  # the type in which `gemm` takes its operands
     skinny_rows = 0  # a product with a side this short is faster as a fold than through `gemm`
+    has_values = True
     runs_host_arrays = False  # whether its kernels can be given any NumPy array's address
 
     @abstractmethod
@@ -202,8 +203,8 @@ class Backend(ABC):
     @abstractmethod
     def cube_command(self, kernel: CubeKernel) -> CubeCommand: ...
 
-    def checked_command(self, checked: Any) -> Callable[..., None]:
-        """Runs a `check.instrument.Checked`. Only a back end that runs host arrays can."""
+    def checked_command(self, checked: Any, kernel: CubeKernel) -> Callable[..., None]:
+        """Runs a form of a `check.instrument.Checked`, on a back end that runs host arrays."""
         raise NotImplementedError
 
     def read(self, address: int, into: Array) -> None:

@@ -6,6 +6,7 @@ import warnings
 from functools import cache
 
 from accel_emu.backend.base import Backend
+from accel_emu.backend.timing import TimingBackend
 from accel_emu.errors import ArgumentError, BackendError
 
 _VARIABLE = "ACCEL_EMU_BACKEND"
@@ -19,9 +20,9 @@ def select(choice: str | Backend) -> Backend:
         asked = f"{_VARIABLE}={choice}"
     if choice == "auto":
         return _automatic()
-    if choice not in ("cpu", "cuda"):
-        raise ArgumentError(f"{asked} names no back end; use 'auto', 'cuda' or 'cpu'")
-    return (_cpu if choice == "cpu" else _cuda)(f"{asked} asks for it")
+    if choice not in (makers := {"cpu": _cpu, "cuda": _cuda, "timing": _timing}):
+        raise ArgumentError(f"{asked} names no back end; use 'auto', 'cuda', 'cpu' or 'timing'")
+    return makers[choice](f"{asked} asks for it")
 
 
 @cache
@@ -29,6 +30,9 @@ def _cpu(reason: str) -> Backend:
     from accel_emu.backend.cpu.backend import CpuBackend
 
     return CpuBackend(reason)
+
+
+_timing = cache(TimingBackend)
 
 
 @cache

@@ -2,19 +2,13 @@
 
 import json
 import os
-import runpy
 import sys
-import traceback
-from pathlib import Path
 from typing import Annotated, Any, TextIO
 
 import typer
 
-import accel_emu as ae
 from accel_emu.check import findings
-
-# Everything after the script's name is the script's.
-SETTINGS = {"allow_interspersed_args": False}
+from accel_emu.cli import scripts
 
 
 def _take_stdout() -> TextIO:
@@ -23,26 +17,6 @@ def _take_stdout() -> TextIO:
     own = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     return own
-
-
-def _run(script: Path, arguments: list[str]) -> str | None:
-    """Gives why the script failed, if it did for a reason of its own."""
-    sys.argv, sys.path[:0] = [str(script), *arguments], [str(script.resolve().parent)]
-    try:
-        runpy.run_path(str(script), run_name="__main__")
-    except ae.EmulatorError as error:
-        findings.add(error)
-    except SystemExit as exit:
-        return f"the script exited with {exit.code!r}" if exit.code else None
-    except KeyboardInterrupt:
-        return "the script was interrupted"
-    except Exception as error:
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_code.co_filename != str(script):
-            frames = frames.tb_next
-        traceback.print_exception(type(error), error, frames)
-        return f"the script raised {type(error).__name__}: {error}"
-    return None
 
 
 def _plain(value: Any) -> Any:
@@ -56,8 +30,8 @@ def _plain(value: Any) -> Any:
 
 
 def check(
-    script: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A Python script.")],
-    arguments: Annotated[list[str] | None, typer.Argument(help="The script's own.")] = None,
+    script: scripts.Script,
+    arguments: scripts.Arguments = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print one JSON object; the script prints to stderr.")
     ] = False,
@@ -68,7 +42,7 @@ def check(
     """
     stdout, process = _take_stdout() if as_json else None, os.getpid()
     with findings.collecting() as found:
-        failure = _run(script, arguments or [])
+        failure = scripts.run(script, arguments or [], findings.add)
     if os.getpid() != process:  # the script forked, and its parent reports for both
         raise typer.Exit(1 if failure else 0)
     errors = list(found.values())

@@ -15,9 +15,10 @@ from rich.progress import Progress
 
 import accel_emu as ae
 from accel_emu.backend import host_memory
+from accel_emu.errors import lines_of_workloads
 from accel_emu.workloads.checkpoints import Checkpoint
 from accel_emu.workloads.llama.config import Config
-from accel_emu.workloads.llama.model import Llama, planned
+from accel_emu.workloads.llama.model import MOST_TOKENS, Llama, planned
 from accel_emu.workloads.llama.text import Text
 
 
@@ -54,6 +55,20 @@ def _one_warm_step(model: Llama, token: int) -> float:
     return time.perf_counter() - started
 
 
+def _estimates(model: Llama, ids: list[int]) -> str:
+    """Leaves the cache empty, as it was."""
+    with lines_of_workloads():
+        with model.ctx.profile() as prefill:
+            model.run(ids)
+        with model.ctx.profile() as step:
+            model.run(ids[-1:])
+    model.position = 0
+    return (
+        f"The prompt, of {len(ids):,} tokens\n{prefill}\n\n"
+        f"The next token, at an estimated {1 / step.seconds:,.1f} a second\n{step}"
+    )
+
+
 def generate(
     model: Annotated[str, typer.Argument(help="A Llama-family model: a hub name or a folder.")],
     prompt: Annotated[str, typer.Option(help="The text to continue.")],
@@ -63,22 +78,31 @@ def generate(
     temperature: Annotated[float, typer.Option(min=0, help="0 is greedy.")] = 0.0,
     seed: Annotated[int | None, typer.Option(min=0, help="For a temperature above 0.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object alone.")] = False,
-    backend: Annotated[str, typer.Option(help="auto, cuda or cpu.")] = "auto",
+    backend: Annotated[
+        str, typer.Option(help="auto, cuda, cpu, or timing to profile alone.")
+    ] = "auto",
+    profile: Annotated[bool, typer.Option("--profile", help="Estimate the chips' time.")] = False,
 ) -> None:
     """Continue a prompt with a language model that runs on virtual chips."""
     ctx, files = ae.Context(chips, backend=backend), Checkpoint(model)
     config, new, seconds, shown = Config.of(files.settings("config.json")), [], [], 0
     ids = (text := Text(files)).encode(prompt, chat)
-    if len(ids) >= config.context_length:
+    if len(ids) >= (room := min(config.context_length, MOST_TOKENS)):
         raise ae.ArgumentError(
-            f"the prompt has {len(ids):,} tokens, but the model's context length is "
-            f"{config.context_length:,}, the new tokens included"
+            f"the prompt has {len(ids):,} tokens, but the model's context length is {room:,}, the "
+            f"new tokens included; it is held to a sliding window, and to {MOST_TOKENS:,}"
         )
-    count = min(max_new_tokens, config.context_length - len(ids))
+    count = min(max_new_tokens, room - len(ids))
     sizes, stops = planned(ctx, config, len(ids) + count), text.stop_ids()
     if ctx.backend.runs_host_arrays:
         host_memory.check_fits(chips * sizes.hbm_bytes(config))
     llama = _load(ctx, files, len(ids) + count)
+    if not ctx.backend.has_values:
+        if as_json or not profile:
+            raise ae.ArgumentError("--backend timing makes no text; use --profile, and no --json")
+        typer.echo(_estimates(llama, ids))
+        return
+    estimates = _estimates(llama, ids) if profile else None
     started = time.perf_counter()
     for token in itertools.islice(llama.generate(ids, _picker(temperature, seed)), count):
         seconds.append(time.perf_counter() - started)
@@ -100,3 +124,5 @@ def generate(
             f"{len(new)} tokens on {chips} x {ctx.backend.name}, {rate:.1f} a second once warm",
             file=sys.stderr,
         )
+    if estimates:
+        typer.echo(f"\n{estimates}", err=True)

@@ -1,5 +1,6 @@
 """The commands, and how their errors reach the terminal."""
 
+import io
 import sys
 
 import typer
@@ -7,9 +8,11 @@ import typer
 import accel_emu as ae
 from accel_emu.backend import cache
 from accel_emu.backend.cpu import workers
-from accel_emu.cli import check
+from accel_emu.cli import scripts
+from accel_emu.cli.check import check
 from accel_emu.cli.generate import generate
 from accel_emu.cli.matmul import matmul
+from accel_emu.cli.profile import profile
 
 app = typer.Typer(
     help="An emulator of a multi-chip tensor accelerator.",
@@ -19,7 +22,8 @@ app = typer.Typer(
 )
 app.command()(matmul)
 app.command()(generate)
-app.command(context_settings=check.SETTINGS)(check.check)
+app.command(context_settings=scripts.SETTINGS)(check)
+app.command(context_settings=scripts.SETTINGS)(profile)
 
 
 @app.command()
@@ -33,6 +37,8 @@ def info() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a model may write any character
     try:
         app(prog_name="accel-emu")
     except (ae.EmulatorError, MemoryError) as error:

@@ -74,10 +74,10 @@ class Kernel(Function):
         if not isinstance(ctx, Machine):
             raise ArgumentError(f"a launch takes a Context first, not {ctx!r:.60}")
         shape, site = grids.shape(cube_count, cube_dim), user_site()
-        key, words = None, b""
+        key, words, launched = None, b"", None
         if (
             len(arguments) == self._count
-            and not (options or ctx.check)
+            and not (options or ctx.check or ctx.trace.logs)
             and ctx.backend.runs_host_arrays
         ):
             key, words = self._as_they_are(ctx.backend, shape, arguments)
@@ -86,10 +86,10 @@ class Kernel(Function):
                 direct[1](shape.grid, words, ())
         else:
             trace, passed = self._trace(ctx, shape, self._bind(arguments, options))
-            Launch(ctx, trace, passed).run(shape.grid)
+            launched = Launch(ctx, trace, passed).run(shape.grid)
             if key:
                 _remember(self._direct, key, (trace.guards, trace.command(ctx.backend)))
-        ctx.trace.record(self.python.__name__, "cube", "cube kernel", 0, site)
+        ctx.trace.record(self.python.__name__, "cube", "cube kernel", 0, site, launched)
 
     def _as_they_are(
         self, backend: Backend, shape: grids.Shape, arguments: Sequence[Any]

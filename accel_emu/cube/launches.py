@@ -1,23 +1,33 @@
 """One launch of a traced kernel: on each chip in turn, and under the checker if checks are on."""
 
-from collections.abc import Sequence
-from typing import Any
+import struct
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from accel_emu.backend import cubes
 from accel_emu.backend.base import MapArgument
 from accel_emu.backend.cubes import Grid
-from accel_emu.backend.select import select
 from accel_emu.check import findings, watch
 from accel_emu.check.reports import Report
 from accel_emu.check.watch import Extent, Watch
 from accel_emu.cube import grids, undefined
 from accel_emu.cube.arguments import ALIGNMENT, Argument
-from accel_emu.cube.placement import Placement, Places
+from accel_emu.cube.placement import Placement, Places, common_chips
 from accel_emu.cube.traces import Trace
 from accel_emu.errors import user_site
+from accel_emu.ir.tallies import COUNTS, Accesses
+from accel_emu.layout.traversal import Traversal
 from accel_emu.machine.machine import Machine
+
+
+class Launched(NamedTuple):
+    """What a profile learns of a launch."""
+
+    chips: tuple[int, ...] = (0,)
+    accesses: tuple[Accesses, ...] = ()
 
 
 class Launch:
@@ -25,27 +35,37 @@ class Launch:
         self._ctx, self._trace, self._passed = ctx, trace, passed
         self._arguments = [each for each in passed if isinstance(each, Argument)]
         self._numbers = {each.origin: number for number, each in enumerate(self._arguments)}
+        self._counts, self._accesses = bool(ctx.trace.logs), list[Accesses]()
 
-    def run(self, grid: Grid) -> None:
-        ctx, trace, backend = self._ctx, self._trace, self._ctx.backend
-        is_watched = ctx.check and backend.runs_host_arrays
-        rehearses = ctx.check and not is_watched and not trace.is_rehearsed
-        command = None if is_watched else trace.command(backend)
-        placement = Placement(backend, self._arguments)
-        if not grid.cubes:
-            return
+    def run(self, grid: Grid) -> Launched:
+        backend, arguments = self._ctx.backend, self._arguments
+        if not backend.has_values:
+            if any(x.is_written and not (x.memory and x.memory.ref) for x in arguments):
+                backend.to_host(backend.allocate(0))  # which says why it cannot
+            return Launched(tuple(chip or 0 for chip, _ in common_chips(arguments)))
+        placement = Placement(backend, arguments)
+        if grid.cubes:
+            self._run(grid, placement)
+        return Launched(tuple(chip or 0 for chip, _ in placement.chips), tuple(self._accesses))
+
+    def _run(self, grid: Grid, placement: Placement) -> None:
+        """A GPU's launch is checked and counted on a copy of its data, on the CPU."""
+        ctx, trace, is_cpu = self._ctx, self._trace, self._ctx.backend.runs_host_arrays
+        is_watched = ctx.check and is_cpu
+        rehearses = ctx.check and not is_cpu and not trace.is_rehearsed
         ctx.faults.raise_first()
         self._mirrors = undefined.Mirrors(self._arguments if is_watched or rehearses else ())
         try:
             for chip, parts in placement.chips:
                 on_chip = grid._replace(chip=chip)
                 with placement.on_chip(parts) as places:
-                    if rehearses:
-                        self._rehearse(on_chip, parts, places)
-                    if command:
-                        command(on_chip, *self._words(on_chip, places))
-                    else:
-                        self._watch(on_chip, parts, places, is_quiet=False)
+                    if is_cpu and (is_watched or self._counts):
+                        self._on_cpu(on_chip, parts, places, is_watched, is_quiet=False)
+                        continue
+                    if rehearses or self._counts:
+                        moved, _copies = self._copied(places)
+                        self._on_cpu(on_chip, parts, moved, rehearses, is_quiet=True)
+                    trace.command(ctx.backend)(on_chip, *self._words(on_chip, places))
         except BaseException:
             if ctx.check:
                 undefined.define_outputs(self._arguments, set(), user_site())
@@ -66,40 +86,49 @@ class Launch:
         maps = [each.for_tma(store, places[each][0]) for each, store in used]
         return grids.words(grid.counts, grid.chip or 0) + b"".join(words), maps
 
-    def _watch(
-        self, grid: Grid, parts: dict[Argument, int], places: Places, is_quiet: bool
+    def _on_cpu(
+        self, grid: Grid, parts: dict[Argument, int], places: Places, checks: bool, is_quiet: bool
     ) -> None:
         extents = [
             Extent(
                 x.name, places[x][0] & -16, *x.span(*places[x]), x.dtype.itemsize, x.origin.uses,
                 x.is_packed, self._mirrors.address(x, parts.get(x, 0)),
             )
-            for x in self._arguments
+            for x in (self._arguments if checks else ())
         ]  # fmt: skip
         groups, (words, maps) = watch.groups_of(extents), self._words(grid, places)
-        checked, command = self._trace.checked(select("cpu"), watch.uses_of(extents, groups))
-        walks = [
+        uses = watch.uses_of(extents, groups) if checks else None
+        checked, tallied, command = self._trace.on_cpu(uses, self._counts)
+        counters = np.zeros((len(tallied.places) if tallied else 0, COUNTS), np.int64)
+        last = struct.pack("q", counters.ctypes.data) if tallied else b""
+        if checked:
+            state = Watch(checked, grid.cubes, extents, groups, self._walks(maps))
+            with findings.in_order() as add:
+                on_finding = partial(self._report, grid, state, add)
+                command(grid, words + state.words + last, maps, state, on_finding, is_quiet)
+        else:
+            command(grid, words + last, maps)
+        self._accesses += tallied.accesses(counters.tolist()) if tallied else ()
+
+    def _walks(self, maps: Sequence[MapArgument]) -> list[tuple[int, Traversal, bool]]:
+        return [
             (self._numbers[origin], each.move.traversal, each.move.function is None)
             for (origin, _), each in zip(self._trace.map_uses, maps, strict=True)
         ]
-        state = Watch(checked, grid.cubes, extents, groups, walks)
+
+    def _report(self, grid: Grid, state: Watch, add: Callable[[Any], None], memory: Any) -> None:
         causes = [(each.cause, each.site) for each in self._mirrors.origins]
+        error = Report(
+            state, memory, lambda cube: cubes.position(cube, grid.counts), causes
+        ).error()
+        vars(error)["chip"], state.launch["hazard"] = grid.chip, 0
+        error.message = error.message.replace(
+            "in ", f"in chip {grid.chip}, ", grid.chip is not None
+        )
+        add(error)
 
-        def on_finding(memory: Any) -> None:
-            error = Report(
-                state, memory, lambda cube: cubes.position(cube, grid.counts), causes
-            ).error()
-            vars(error)["chip"], state.launch["hazard"] = grid.chip, 0
-            error.message = error.message.replace(
-                "in ", f"in chip {grid.chip}, ", grid.chip is not None
-            )
-            add(error)
-
-        with findings.in_order() as add:
-            command(grid, words, maps, state, on_finding, is_quiet)
-
-    def _rehearse(self, grid: Grid, parts: dict[Argument, int], places: Places) -> None:
-        """Runs the checker on the CPU, on a copy of what the device is about to run on."""
+    def _copied(self, places: Places) -> tuple[Places, list[Any]]:
+        """What the device is about to run on, in host memory, and the arrays that hold it."""
         spans, copies, moved = [x.span(*places[x]) for x in self._arguments], [], {}
         for group in watch.overlapping(spans):
             start, stop = spans[group[0]][0], max(spans[n][1] for n in group)
@@ -108,4 +137,4 @@ class Launch:
             self._ctx.backend.read(start, room[skew : skew + stop - start])
             for each in (self._arguments[n] for n in group):
                 moved[each] = places[each][0] - start + room.ctypes.data + skew, places[each][1]
-        self._watch(grid, parts, moved, is_quiet=True)
+        return moved, copies

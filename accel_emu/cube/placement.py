@@ -29,6 +29,27 @@ def _bytes_at(memory: Strided, start: int, stop: int) -> Any:
     )
 
 
+def common_chips(arguments: Sequence[Argument]) -> list[tuple[int | None, dict[Argument, int]]]:
+    """Each chip, and its place among the parts of each device tensor."""
+    places: dict[Argument, dict[int, int]] = {}
+    for each in arguments:
+        if isinstance(memory := each.memory, Stored) and memory.ref:
+            places[each] = {
+                memory.ref.corner[0] + n: n for n in np.flatnonzero(memory.live).tolist()
+            }
+    if not places:
+        return [(None, {})]
+    first, chips = next(iter(places.items()))
+    for each, theirs in places.items():
+        if list(theirs) != list(chips):
+            raise HardwareRuleError(
+                f"a chip runs the kernel on its own memory, but {first.name} is on chips "
+                f"{list(chips)} and {each.name} on {list(theirs)}; a bare number, as in "
+                f'chip="{max(len(chips), len(theirs))}", puts a copy on each'
+            )
+    return [(chip, {each: theirs[chip] for each, theirs in places.items()}) for chip in chips]
+
+
 class Placement:
     """Gives each argument an address. `finish` brings back what had to be copied."""
 
@@ -38,7 +59,7 @@ class Placement:
         self._addresses: dict[Argument, int] = {}
         for each in arguments:
             each.check()
-        self.chips = self._common_chips()
+        self.chips = common_chips(arguments)
         self._take_arrays([each for each in arguments if not each.memory])
         # Making one writable may move another that shares its bytes, so those come first.
         for each in sorted(arguments, key=lambda each: not each.is_written):
@@ -51,26 +72,6 @@ class Placement:
         ]
         for group in overlapping([each.span(self._addresses[each], 0) for each in foreign]):
             self._bring_in([foreign[number] for number in group])
-
-    def _common_chips(self) -> list[tuple[int | None, dict[Argument, int]]]:
-        """Each chip, and its place among the parts of each device tensor."""
-        places: dict[Argument, dict[int, int]] = {}
-        for each in self._arguments:
-            if isinstance(memory := each.memory, Stored) and memory.ref:
-                places[each] = {
-                    memory.ref.corner[0] + n: n for n in np.flatnonzero(memory.live).tolist()
-                }
-        if not places:
-            return [(None, {})]
-        first, chips = next(iter(places.items()))
-        for each, theirs in places.items():
-            if list(theirs) != list(chips):
-                raise HardwareRuleError(
-                    f"a chip runs the kernel on its own memory, but {first.name} is on chips "
-                    f"{list(chips)} and {each.name} on {list(theirs)}; a bare number, as in "
-                    f'chip="{max(len(chips), len(theirs))}", puts a copy on each'
-                )
-        return [(chip, {each: theirs[chip] for each, theirs in places.items()}) for chip in chips]
 
     def _take_arrays(self, arguments: list[Argument]) -> None:
         """A kernel that asks for no strides gets a dense copy of an array that has gaps."""

@@ -1,11 +1,12 @@
 """A kernel traced for one signature, and the commands that have been compiled from it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from accel_emu.backend.base import Backend, CubeCommand
+from accel_emu.backend.select import select
 from accel_emu.check.instrument import Checked, Use
 from accel_emu.cube import grids
 from accel_emu.cube.guards import Guards, freeze
@@ -15,6 +16,7 @@ from accel_emu.cube.tracer import Origin, Tracer, tracing
 from accel_emu.errors import CapacityError, KernelError
 from accel_emu.ir import nodes, walk
 from accel_emu.ir.cube_nodes import EXIT
+from accel_emu.ir.tallies import Tallied
 
 _MOST_WORDS = 500  # CUDA passes 4 KiB of arguments
 
@@ -63,7 +65,7 @@ class Trace:
                 capacity=8 * _MOST_WORDS,
             )
         self.commands: dict[Backend, CubeCommand] = {}
-        self._checked: dict[tuple[Use, ...], tuple[Checked, Callable[..., None]]] = {}
+        self._variants: dict[tuple[tuple[Use, ...] | None, bool], Variant] = {}
         self.is_rehearsed = False  # whether a launch on a GPU has passed the checker
 
     def _traced(self, name: str, value: Any) -> Any:
@@ -79,13 +81,22 @@ class Trace:
             self.commands[backend] = backend.cube_command(self.kernel)
         return self.commands[backend]
 
-    def checked(
-        self, backend: Backend, uses: tuple[Use, ...]
-    ) -> tuple[Checked, Callable[..., None]]:
-        if uses not in self._checked:
-            checked = Checked(self.kernel, uses)
-            self._checked[uses] = checked, backend.checked_command(checked)
-        return self._checked[uses]
+    def on_cpu(self, uses: tuple[Use, ...] | None, counts: bool) -> "Variant":
+        """Under the checker if there are `uses`, and counting its accesses if asked to."""
+        if (uses, counts) not in self._variants:
+            checked, cpu = None if uses is None else Checked(self.kernel, uses), select("cpu")
+            kernel = checked.kernel if checked else self.kernel
+            tallied = Tallied(kernel, self.kernel) if counts else None
+            kernel = tallied.kernel if tallied else kernel
+            command = cpu.checked_command(checked, kernel) if checked else cpu.cube_command(kernel)
+            self._variants[uses, counts] = Variant(checked, tallied, command)
+        return self._variants[uses, counts]
+
+
+class Variant(NamedTuple):
+    checked: Checked | None
+    tallied: Tallied | None
+    command: Callable[..., None]
 
 
 class Tuple(tuple[Any, ...]):

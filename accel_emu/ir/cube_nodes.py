@@ -16,6 +16,7 @@ from accel_emu.layout.dtypes import DType
 PLANE_DIM = 32
 SHARED_ALIGNMENT = 1024  # of a cube's shared memory, so offsets in it swizzle as addresses do
 BARRIER_BYTES = 8
+BANKS, BANK_BYTES, SECTOR_BYTES = 32, 4, 32
 MOST_FACTS = 8
 
 SHARED = Pointer("shared")
@@ -38,6 +39,20 @@ class Probe(Statement):
     arguments: tuple[Operand, ...]
     lanes: Operand | None = None  # passed first, as the address of all 32 values
     is_per_unit: bool = False
+
+
+COUNTERS = Pointer("counters")
+
+
+@dataclass
+class Tally(Statement):
+    """Adds the plane's next access to one row of `COUNTERS`. See tallies.py."""
+
+    row: int
+    is_shared: bool
+    nbytes: Operand  # of each unit; a constant where there is an index
+    index: Operand | None
+    item: int  # the bytes of one step of the index
 
 
 @dataclass

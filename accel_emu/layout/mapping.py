@@ -1,5 +1,6 @@
 """`Mapping` and `axes`: how positions in a memory correspond to the cells of a tensor."""
 
+import math
 import operator
 from collections import defaultdict
 from functools import cached_property, lru_cache
@@ -21,6 +22,7 @@ from accel_emu.layout.expression import (
     terms_of,
 )
 from accel_emu.layout.parser import MAX_SIZE, Scope, parse
+from accel_emu.tables import Table, as_html
 
 
 class Mapping:
@@ -89,6 +91,11 @@ class Mapping:
 
     def __repr__(self) -> str:
         return f"Mapping({self._text!r}, size={self.size})"
+
+    def _repr_html_(self) -> str:
+        terms = zip(terms_of(self.expression), self.shape, strict=True)
+        rows = [(x, n, math.prod(self.shape[at + 1 :])) for at, (x, n) in enumerate(terms)]
+        return as_html([repr(self), Table(1, [("term", "size", "stride"), *rows])])
 
 
 MappingLike: TypeAlias = Mapping | str | int

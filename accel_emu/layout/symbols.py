@@ -82,6 +82,11 @@ class Symbol:
     def __init__(self, ledger: Ledger, place: int) -> None:
         self.ledger, self.place = ledger, place
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """For `isinstance` and `match` in a recorded function."""
+        return int
+
     @property
     def is_free(self) -> bool:
         return self.ledger.is_open and self.place not in self.ledger.required
@@ -111,6 +116,17 @@ class Symbol:
     def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
         return other // self, other % self
 
+    def __pos__(self, *_: Any) -> Any:
+        return self
+
+    __trunc__ = __floor__ = __ceil__ = __copy__ = __deepcopy__ = __pos__
+
+    def __round__(self, digits: int = 0) -> Any:
+        return self if digits >= 0 else round(int(self), digits)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return int, (int(self),)
+
     def __neg__(self) -> Any:
         return 0 - self
 
@@ -129,8 +145,8 @@ class Symbol:
     def __rtruediv__(self, other: Any) -> Any:
         return other / int(self)
 
-    def __pow__(self, other: Any) -> Any:
-        return int(self) ** other
+    def __pow__(self, *others: Any) -> Any:
+        return pow(int(self), *(int(x) if isinstance(x, Symbol) else x for x in others))
 
     def __rpow__(self, other: Any) -> Any:
         return other ** int(self)

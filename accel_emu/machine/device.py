@@ -14,6 +14,15 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _PE_COUNTS = (1, 2, 4, 8)
 
 
+def _context_in(values: list[Any]) -> Machine | None:
+    for each in values:  # which grows
+        if isinstance(each, Machine | OnDevice):
+            return each if isinstance(each, Machine) else each._ref.storage.machine
+        if isinstance(each, list | tuple | dict):
+            values += each.values() if isinstance(each, dict) else each
+    return None
+
+
 @overload
 def device(function: Function, /) -> Function: ...
 @overload
@@ -40,15 +49,15 @@ def device(
         )
 
     def decorate(body: Function) -> Function:
+        name = getattr(body, "__name__", "this function")
+
         def held(ctx: Machine, /, *arguments: Any, **keywords: Any) -> Any:
             if replay and chip is None and pe is None:
                 return body(*arguments, **keywords)
             geometry, outer = geometry_of(ctx.spec, chips, pes), ctx.geometry
-            if ctx.chips != chips or (outer.owner and outer is not geometry):
+            if ctx.chips != chips or outer.owner not in (None, geometry.owner):
                 place = outer.owner or f"a context of {ctx.chips}"
-                raise HardwareRuleError(
-                    f"{body.__name__} is {geometry.owner}, and cannot run in {place}"
-                )
+                raise HardwareRuleError(f"{name} is {geometry.owner}, and cannot run in {place}")
             for each in (*arguments, *keywords.values()):
                 if isinstance(each, OnDevice):
                     rules.check_levels(geometry, each._ref.shape)
@@ -58,15 +67,13 @@ def device(
             finally:
                 ctx.geometry = outer
 
-        run = Replayed(body, held) if replay else held
+        run = Replayed(name, body, held) if replay else held
 
         @wraps(body)
         def call(*arguments: Any, **keywords: Any) -> Any:
-            for each in (*arguments, *keywords.values()):
-                if isinstance(each, Machine | OnDevice):
-                    ctx = each if isinstance(each, Machine) else each._ref.storage.machine
-                    return run(ctx, *arguments, **keywords)
-            raise ArgumentError(f"{body.__name__} is a device function, so it needs a context")
+            if not (ctx := _context_in([*arguments, *keywords.values()])):
+                raise ArgumentError(f"{name} is a device function, so it needs a context")
+            return run(ctx, *arguments, **keywords)
 
         return cast(Function, call)
 

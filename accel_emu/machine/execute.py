@@ -45,12 +45,13 @@ def reserve(machine: Machine, shape: Shape, dtype: DType) -> int:
 def settle(storage: Storage, nbytes: int, source: Lease | None = None) -> Ref:
     """Gives a new HBM or DM tensor its room, beside the DM tensor that it was made from."""
     machine, shape = storage.machine, storage.shape
+    storage.tenant = tenant = nbytes, storage.site, shape
     if shape.memory is HBM:
         if source:
             source.memory.use((source,))
         storage.claim = HbmClaim(machine.hbm, nbytes)
     else:
-        storage.lease = lease = Lease(machine.dm, (nbytes, storage.site, shape))
+        storage.lease = lease = Lease(machine.dm, tenant)
         machine.dm.use((lease, source) if source else (lease,))
     return tuple.__new__(Ref, (storage, shape, 0, False, None))  # twice as fast as Ref(...)
 
@@ -68,8 +69,15 @@ def new(machine: Machine, shape: Shape, dtype: DType, site: Site) -> Ref:
     storage = undefined(machine, shape, dtype, site)
     if shape.memory in (HBM, DM):
         return settle(storage, room)
-    storage.lease = Lease(machine.memories[shape.memory], (room, site, shape))
+    lease_for(storage, room)
     return Ref(storage, shape)
+
+
+def lease_for(storage: Storage, nbytes: int) -> Lease:
+    """Gives a new on-chip tensor a place, which it occupies from its first use."""
+    storage.tenant = nbytes, storage.site, storage.shape
+    storage.lease = Lease(storage.machine.memories[storage.shape.memory], storage.tenant)
+    return storage.lease
 
 
 class Recipe:

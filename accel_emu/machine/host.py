@@ -154,13 +154,16 @@ class HostTensor:
     def __repr__(self) -> str:
         return f"HostTensor({NAMES[self.dtype]}, {self._shape})"
 
+    def _repr_html_(self) -> str:
+        return self._shape.as_html(self, self.dtype)
+
 
 def to_host(
     source: Ref, dma: Engine, element: Spelling | None, allow_undefined: bool
 ) -> HostTensor:
     readback.check_allowed("to_host")
     machine, dtype = source.storage.machine, source.storage.dtype
-    shape, plan, engines, route, nbytes = transfers.prepare(
+    shape, plan, engines, route, nbytes, work = transfers.prepare(
         machine.geometry, source.shape, dtype, "to_host", Memory.HOST, (element,)
     )
     check_engine(dma, machine, "to_host", engines)
@@ -178,5 +181,5 @@ def to_host(
     result = HostTensor.__new__(HostTensor)
     result._shape, result._holes = shape, holes
     result._array = readback.download(source, plan, shape.size, holes).reshape(result.element.shape)
-    machine.trace.record("to_host", dma.name, route, nbytes, user_site())
+    machine.trace.record("to_host", dma.name, route, nbytes, user_site(), work, None, source)
     return result

@@ -25,7 +25,8 @@ from accel_emu.machine.machine import Geometry
 from accel_emu.machine.row_plans import RowPlan, plan_rows
 from accel_emu.machine.shape import Memory, Shape, derive, read_beside
 from accel_emu.machine.storage import Ref, Storage
-from accel_emu.machine.transfers import check_destination
+from accel_emu.machine.trace import Move
+from accel_emu.machine.transfers import check_destination, route
 
 
 def _check_index(index: Ref, data: Ref, operation: str) -> None:
@@ -135,6 +136,21 @@ class _Rows:
         machine = rows.storage.machine
         machine.backend.move_rows(move, operands, self.fault, machine.faults)
 
+    def record(self, operation: str, site: Site, target: Ref, source: Ref) -> None:
+        machine, dtype = target.storage.machine, target.storage.dtype
+        work = _work(self.planned, self.scatter, target.shape, source.shape, dtype)
+        way, nbytes = (
+            route(work.target.memory, work.source.memory),
+            byte_size(dtype, work.plan.cells),
+        )
+        machine.trace.record(operation, "tdma", way, nbytes, site, work, target, source, self.index)
+
+
+@lru_cache(maxsize=1024)
+def _work(planned: RowPlan, scatter: bool, target: Shape, source: Shape, dtype: DType) -> Move:
+    nests = (nest.select(*row_moves.sides(scatter), INDEX) for nest in planned.plan.nests)
+    return Move(Plan(tuple(nests)), target, source, dtype, planned.row_stride)
+
 
 def _fault(operation: str, site: Site, count: int, row_bytes: int) -> Fault:
     def fault(value: int) -> Exception:
@@ -190,7 +206,7 @@ def gather(table: Ref, index: Ref, operation: str, *levels: Spelling | None) -> 
         result.holes = _row_holes(table, rows.on_host())
     rows.run(Ref(result, shape))
     ref = execute.settle(result, room, index.storage.lease)
-    machine.trace.record(operation, "tdma", "HBM -> DM", byte_size(dtype, planned.plan.cells), site)
+    rows.record(operation, site, ref, table)
     return ref
 
 
@@ -224,4 +240,4 @@ def scatter(source: Ref, index: Ref, table: Ref, operation: str, key: Spelling |
         for loops, starts in moved:
             state = holes.fill_rows(state, size, Nest((0, 0), loops), starts[:, 0] + table.start)
         table.storage.holes = holes.write(state, size, (), _row_holes(source, moved), table.start)
-    machine.trace.record(operation, "tdma", "DM -> HBM", byte_size(dtype, planned.plan.cells), site)
+    rows.record(operation, site, table, source)

@@ -54,9 +54,10 @@ class Machine:
             raise ArgumentError(f"spec must be a ChipSpec, not {spec!r}")
         if findings.is_collecting():
             backend, check = "cpu", True
-        self.spec, self.check, self.exact = spec, bool(check), bool(exact)
-        self.geometry = geometry_of(spec, self.chips, None)
         self.backend = select(backend)
+        self.spec, self.exact = spec, bool(exact)
+        self.check = bool(check) and self.backend.has_values
+        self.geometry = geometry_of(spec, self.chips, None)
         self.faults = self.backend.fault_log()
         self.trace = Trace()
         self.recordings: WeakKeyDictionary[object, Any] = WeakKeyDictionary()  # by function

@@ -1,11 +1,14 @@
 """The mappings of one tensor, level by level."""
 
 import enum
+import threading
 from functools import cached_property, lru_cache
+from weakref import WeakValueDictionary
 
 from accel_emu.errors import MappingError
 from accel_emu.layout import mapping as mappings
 from accel_emu.layout.digits import Digits, normalize
+from accel_emu.layout.dtypes import NAMES, DType
 from accel_emu.layout.expression import (
     Axis,
     Broadcast,
@@ -19,6 +22,7 @@ from accel_emu.layout.expression import (
 from accel_emu.layout.mapping import Mapping, Spelling
 from accel_emu.layout.plan import Plan, identity, live_boxes, plan_move
 from accel_emu.layout.regions import Box
+from accel_emu.tables import Table, as_html
 
 SPATIAL = ("chip", "cluster", "slice")
 
@@ -104,6 +108,16 @@ class Shape:
         named = ", ".join(f"{axis}={known.get(axis.name, 0)}" for axis in self.axes)
         return named or f"position {position}"
 
+    def as_html(self, owner: object, dtype: DType) -> str:
+        """A tensor in a notebook. It reads no values."""
+        axes = ", ".join(f"{axis.name}={axis.size}" for axis in self.axes) or "no axes"
+        rows = [
+            (name, each, each.size, sum(box.cells for box in live_boxes(each.digits)))
+            for name, each in self.levels.items()
+        ]
+        title = f"{type(owner).__name__} of {NAMES[dtype]}, with {axes}"
+        return as_html([title, Table(2, [("level", "mapping", "size", "live"), *rows])])
+
     def __str__(self) -> str:
         return ", ".join(f'{name}="{mapping}"' for name, mapping in self.levels.items())
 
@@ -123,9 +137,16 @@ def shape_of(memory: Memory, levels: dict[str, Mapping], pitch: int | None = Non
     return _interned(memory, ordered, spellings, pitch or ordered[-1].size)
 
 
+# The cache alone would make a second copy of a shape that it evicted, or that two threads ask for.
+_alive: WeakValueDictionary[object, Shape] = WeakValueDictionary()
+_lock = threading.Lock()
+
+
 @lru_cache(maxsize=8192)
 def _interned(memory: Memory, levels: tuple[Mapping, ...], scopes: object, pitch: int) -> Shape:
-    return Shape(memory, dict(zip(memory.levels, levels, strict=True)), pitch)
+    shape = Shape(memory, dict(zip(memory.levels, levels, strict=True)), pitch)
+    with _lock:
+        return _alive.setdefault((memory, levels, scopes, pitch), shape)
 
 
 def read_beside(source: Shape | None, *spellings: Spelling | None) -> list[Mapping | None]:

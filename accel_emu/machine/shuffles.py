@@ -26,6 +26,7 @@ from accel_emu.machine.holes import Origin, holes_in
 from accel_emu.machine.machine import Engine, Geometry, check_engine, integer
 from accel_emu.machine.shape import Memory, Shape, plan_between, read_beside, shape_of
 from accel_emu.machine.storage import Ref, addressed
+from accel_emu.machine.trace import move_of
 from accel_emu.machine.transfers import engines_between, route
 
 
@@ -68,8 +69,9 @@ def _run(source: Ref, parts: _Parts, shape: Shape, engine: Engine, operation: st
         origin = Origin(f"padding, which the {operation} at {site} moved into a live cell", site)
         result.holes = (*source.holes(parts.plan), *holes_in(parts.missing, origin))
     ref = execute.settle(result, room, storage.lease)
-    nbytes = byte_size(dtype, parts.plan.cells)
-    machine.trace.record(operation, engine.name, route(shape.memory, shape.memory), nbytes, site)
+    way, nbytes = route(shape.memory, shape.memory), byte_size(dtype, parts.plan.cells)
+    work = move_of(parts.plan, shape, source.shape, dtype)
+    machine.trace.record(operation, engine.name, way, nbytes, site, work, ref, source)
     return ref
 
 

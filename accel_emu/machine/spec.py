@@ -1,5 +1,6 @@
-"""The limits of one chip."""
+"""The limits and the speeds of one chip."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
@@ -27,6 +28,28 @@ class ChipSpec:
     sequencer_loops: int = 8
     sequencer_steps: int = 65_536
 
+    # The cycle model. "Fitted" is to ten published schedules, as docs/cycles.md describes.
+    clock_hz: float = 1e9  # the book
+    launch_cycles: float = 1003  # before the first DMA of every published schedule
+    finish_cycles: float = 600  # after the last of each
+    request_bytes: int = 256  # the book: a DMA request, and a block of HBM
+    dmn_slices: int = 32  # the book: these share a DMA port
+    dma_cycles: float = 470  # fitted: to start a DMA (the book has 500)
+    dma_slice_cycles: float = 0.5  # fitted: and more for each slice
+    port_cycles: float = 2.33  # fitted: a request at one port (the book has 2)
+    hbm_bytes_per_cycle: float = 1358  # the utilisation that those schedules state
+    cold_bytes: int = 512 * 2**10  # assumed: a DMA reaches that rate after so many
+    cold_cycles: float = 480  # fitted: and loses so much until then
+    partial_write_cycles: float = 8.8  # fitted: to part of a block (the book has 50 whole ones)
+    merge_cycles: float = 570  # fitted: each further write to one block
+    subword_merge_cycles: float = 730  # fitted: likewise, if they are not whole words
+    dm_copy_cycles: float = 6.7  # one published broadcast in DM, taken to reach 256 slices
+    pcie_bytes_per_cycle: float = 30  # the book
+    link_bytes_per_cycle: float = 30  # assumed, as PCIe's: between chips, which is unpublished
+    pass_cycles: float = 263  # fitted: to start a pass
+    vector_cycles: float = 18  # fitted: and more if it uses the Vector engine
+    hop_cycles: float = 9  # fitted: each slice of an inter-slice reduction (the book has 1)
+
     def __post_init__(self) -> None:
         if not isinstance(self.slice_counts, Iterable):
             raise ArgumentError(f"ChipSpec.slice_counts is a list, not {self.slice_counts!r}")
@@ -34,7 +57,8 @@ class ChipSpec:
         for field in fields(self)[1:]:
             value = getattr(self, field.name)
             numbers = value if isinstance(value, tuple) else (value,)
-            if not numbers or not all(isinstance(n, int) and n > 0 for n in numbers):
+            kind = int | float if field.type is float else int
+            if not numbers or not all(isinstance(n, kind) and 0 < n < math.inf for n in numbers):
                 raise ArgumentError(f"ChipSpec.{field.name} must be positive, not {value!r}")
 
 

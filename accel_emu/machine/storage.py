@@ -31,6 +31,7 @@ class Storage:
 
     origin = 0  # the cell of the buffer at which position 0 lies
     holes: State = ()
+    tenant: tuple[int, Site, Shape] | None = None  # its room, which names it in a profile
     claim: HbmClaim | None = None
     lease: Lease | None = None
     borrowers: "set[ref[Storage]] | None" = None  # shared by all who use the buffer

@@ -67,6 +67,9 @@ class OnDevice:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({NAMES[self.dtype]}, {self._ref.shape})"
 
+    def _repr_html_(self) -> str:
+        return self._ref.shape.as_html(self, self.dtype)
+
 
 class InSlices(OnDevice):
     """A tensor or a view in DM or a register file."""

@@ -14,6 +14,7 @@ from accel_emu.machine import execute, rules
 from accel_emu.machine.machine import Engine, Geometry, check_engine
 from accel_emu.machine.shape import HBM, Memory, Shape, derive, plan_between
 from accel_emu.machine.storage import Ref
+from accel_emu.machine.trace import Move, move_of
 
 _ENGINES = {
     (Memory.HOST, Memory.HBM): ("pdma",),
@@ -33,6 +34,7 @@ class Transfer(NamedTuple):
     engines: tuple[str, ...]
     route: str
     nbytes: int
+    work: Move
 
 
 def engines_between(source: Memory, destination: Memory) -> tuple[str, ...]:
@@ -58,7 +60,8 @@ def _between(
     if destination.memory is Memory.DM:
         rules.check_bursts(geometry, plan, destination, dtype, operation)
     engines = ("sub",) if operation.endswith("pcopy") else _ENGINES[ends]
-    return Transfer(destination, plan, engines, route(*ends), byte_size(dtype, plan.cells))
+    nbytes, work = byte_size(dtype, plan.cells), Move(plan, destination, source, dtype)
+    return Transfer(destination, plan, engines, route(*ends), nbytes, work)
 
 
 @lru_cache(maxsize=8192)
@@ -108,7 +111,7 @@ def move(
     storage, shape, start, _, _ = source
     machine = storage.machine
     prepared = _prepare_move if type(start) is int else _prepare_move.__wrapped__  # for a symbol
-    (_, plan, engines, way, nbytes), room, recipe, offset = prepared(
+    (_, plan, engines, way, nbytes, work), room, recipe, offset = prepared(
         machine.backend, machine.geometry, shape, storage.placement, start, storage.exported,
         storage.dtype, operation, memory, levels,
     )  # fmt: skip
@@ -120,7 +123,7 @@ def move(
     if storage.holes:
         result.holes = source.holes(plan)
     ref = execute.settle(result, room, storage.lease)
-    machine.trace.record(operation, engine.name, way, nbytes, site)
+    machine.trace.record(operation, engine.name, way, nbytes, site, work, ref, source)
     return ref
 
 
@@ -142,7 +145,7 @@ def move_into(source: Ref, engine: Engine, operation: str, destination: Ref) -> 
     storage = source.storage
     machine, dtype = storage.machine, storage.dtype
     check_destination(destination, source, dtype, operation)
-    _, plan, engines, way, nbytes = _between(
+    _, plan, engines, way, nbytes, work = _between(
         machine.geometry, source.shape, destination.shape, dtype, operation
     )
     check_engine(engine, machine, operation, engines)
@@ -154,9 +157,10 @@ def move_into(source: Ref, engine: Engine, operation: str, destination: Ref) -> 
     if storage is destination.storage:
         # All of the source is read before any of the destination is written.
         held = execute.produce([source], plan, destination.shape, dtype, site)
-        source, plan = Ref(held, held.shape), held.shape.identity
-    execute.write(destination, [source], plan)
-    machine.trace.record(operation, engine.name, way, nbytes, site)
+        execute.write(destination, [Ref(held, held.shape)], held.shape.identity)
+    else:
+        execute.write(destination, [source], plan)
+    machine.trace.record(operation, engine.name, way, nbytes, site, work, destination, source)
 
 
 @lru_cache(maxsize=1024)
@@ -180,4 +184,5 @@ def memset(destination: Ref, value: Any, engine: Engine) -> None:
     machine.use(storage.lease)
     plan, as_signed_word = _fill_plan(shape), bits - (bits >> 63 << 64)
     execute.write(destination, [], plan, execute.Work(scalars=(as_signed_word,)))
-    machine.trace.record("memset", "sub", "DM -> DM", byte_size(dtype, plan.cells), user_site())
+    nbytes, work = byte_size(dtype, plan.cells), move_of(shape.identity, shape, shape, dtype)
+    machine.trace.record("memset", "sub", "DM -> DM", nbytes, user_site(), work, destination)

@@ -17,6 +17,7 @@ from accel_emu.tensor_unit.rules import agreed, stage
 
 class Ending(NamedTuple):
     flow: Flow  # in the destination's shape
+    plan: Plan  # from the stream to there
     route: str
     nbytes: int  # that it writes, over all chips
     room: int  # that a new tensor takes in each slice
@@ -27,7 +28,7 @@ class Ending(NamedTuple):
 def _ending(flow: Flow, shape: Shape, plan: Plan, is_new: bool = True) -> Ending:
     room = rules.footprint(flow.geometry, shape, flow.dtype) if is_new else 0
     route = transfers.route(Memory.DM, shape.memory)
-    return Ending(flow.through(plan, shape), route, byte_size(flow.dtype, plan.cells), room)
+    return Ending(flow.through(plan, shape), plan, route, byte_size(flow.dtype, plan.cells), room)
 
 
 def _stored(stream: Shape, memory: Memory, element: Spelling | None) -> Shape:

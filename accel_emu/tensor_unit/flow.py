@@ -71,13 +71,16 @@ class Flow:
     is_offset: bool = False  # whether it is i5 or i9, whose values are held as i32
     valid_count: int | None = None
     chain: "Chain | None" = None
+    earlier: "Flow | None" = None  # the stream before this stage
+    width: int = 1  # of this stage: the slices in its ring, or the columns that it transposes
 
     def but(self, **changes: Any) -> "Flow":
         return replace(self, **changes)
 
     def reading(self, column: Column, shape: Shape, dtype: DType) -> "Flow":
         """A flow of the same pass that is just one source."""
-        return Flow(self.geometry, self.engine, self.stage, shape, dtype, shape.identity, (column,))
+        source = shape, dtype, shape.identity, (column,)
+        return Flow(self.geometry, self.engine, self.stage, *source, earlier=self.earlier)
 
     def shaped(self, **levels: Mapping) -> Shape:
         return shape_of(self.shape.memory, self.shape.levels | levels)

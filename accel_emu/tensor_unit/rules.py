@@ -72,7 +72,7 @@ def stage(function: Callable[..., Result]) -> Callable[..., Result]:
     @wraps(function)
     def checked(flow: Flow, *arguments: Any) -> Result:
         check_turn(flow, function.__name__)
-        return function(flow.but(stage=function.__name__), *arguments)
+        return function(flow.but(stage=function.__name__, earlier=flow, width=1), *arguments)
 
     return checked
 

@@ -9,7 +9,6 @@ from accel_emu.layout import dtypes
 from accel_emu.layout.dtypes import NAMES, DType, as_dtype, scalar_bits
 from accel_emu.layout.mapping import Mapping, read, scope_of, spell
 from accel_emu.machine import execute, readback, transfers
-from accel_emu.machine.capacity import Lease
 from accel_emu.machine.dm import DmTensor, DmTensorViewMut
 from accel_emu.machine.execute import Work
 from accel_emu.machine.machine import integer
@@ -184,7 +183,7 @@ class Stream(VectorStages):
         transfers.check_destination(target, tensors[0], self._flow.dtype, name)
         target.storage.machine.use(target.storage.lease, *(each.storage.lease for each in tensors))
         self._write(target, ending)
-        self._record(ending, user_site())
+        self._record(ending, user_site(), target)
 
     def _write(self, target: Ref, ending: Ending) -> None:
         job = evaluation.job_of(ending.flow)
@@ -205,18 +204,17 @@ class Stream(VectorStages):
             self._write(result, ending)
         else:
             result = evaluation.compute(flow, inputs, site)
-        result.storage.lease = lease = Lease(
-            machine.memories[shape.memory], (ending.room, site, shape)
-        )
+        lease = execute.lease_for(result.storage, ending.room)
         others = [each.storage.lease for each in inputs.tensors]
         # The scheduler can put off a plain load of the VRF until its first use.
         is_put_off = shape.memory is Memory.VRF and self._flow.stage == "collect"
         machine.use(None if is_put_off else lease, *others)
-        self._record(ending, site)
+        self._record(ending, site, result)
         return result
 
-    def _record(self, ending: Ending, site: Site) -> None:
+    def _record(self, ending: Ending, site: Site, target: Ref) -> None:
         engine, self._consumed_by = self._inputs.engine, ending.flow.stage
         engine.machine.trace.record(
-            self._consumed_by, engine.name, ending.route, ending.nbytes, site
-        )
+            self._consumed_by, engine.name, ending.route, ending.nbytes, site, ending, target,
+            *self._inputs.tensors,
+        )  # fmt: skip

@@ -134,7 +134,8 @@ def _regular(flow: Flow, config: _Config, slices: Mapping | None, time: Mapping 
     for name in reversed(in_slice + in_time):
         cuts.insert(0, (period, parts[name][1]))
         period *= sizes[name.lower()]
-    return flow.moved(shape, [(period, stream.stride("cluster")), *cuts])
+    ring = stream["slice"].size // sizes[config.before[0].split()[0]]
+    return flow.moved(shape, [(period, stream.stride("cluster")), *cuts]).but(width=ring)
 
 
 def _routes(old: Mapping, new: Mapping, moved: Mapping) -> np.ndarray:
@@ -172,7 +173,7 @@ def _custom(flow: Flow, ring_size: int, slices: Mapping | None, time: Mapping | 
             f"switch from slice `{old}` to `{slices}` takes ring_size={needed}, not {ring_size}",
             expected=needed,
         )
-    return flow.restated(shape, "switch")
+    return flow.restated(shape, "switch").but(width=ring_size)
 
 
 @stage

@@ -39,19 +39,22 @@ def transpose(flow: Flow, time: Spelling | None, packet: Spelling | None) -> Flo
             f"transpose takes at most {most_rows} rows of {NAMES[dtype]}, but packet "
             f"`{stated_packet}` has {live_reach(stated_packet.digits)}; leave the rest in time"
         )
-    columns, times = stream["packet"].apply("=", width), list[Mapping]()
+    columns, times = stream["packet"].apply("=", width), dict[Mapping, int]()
     for flits in (1 << power for power in range((spec.transpose_columns // width).bit_length())):
         for count in (n for n in range(1, most_rows + 1) if steps.size % (n * flits) == 0):
             rows = steps.apply("/", flits).apply("%", count)
             if rows.apply("#", flit).equivalent(stated_packet):
-                times += _times(steps.apply("/", flits * count), steps.apply("%", flits), columns)
+                for each in _times(
+                    steps.apply("/", flits * count), steps.apply("%", flits), columns
+                ):
+                    times.setdefault(each, flits * width)
     if not times:
         raise MappingError(
             f"transpose takes its rows from the innermost part of time `{steps}`, with at most "
             f"{spec.transpose_columns} columns inside them; packet `{stated_packet}` is not that"
         )
-    if stated_time and not any(map(stated_time.equivalent, times)):
-        right = times[0].simplified()
+    right = next(iter(times)).simplified()
+    if not (widths := [n for each, n in times.items() if each.equivalent(stated_time or right)]):
         raise MappingError(f'transpose gives time="{right}", not "{stated_time}"', expected=right)
-    shape = flow.shaped(time=stated_time or times[0].simplified(), packet=stated_packet)
-    return flow.restated(shape, "transpose")
+    shape = flow.shaped(time=stated_time or right, packet=stated_packet)
+    return flow.restated(shape, "transpose").but(width=widths[0])

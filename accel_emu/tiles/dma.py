@@ -100,8 +100,8 @@ class DmaContext(ShuffleEngine):
             mover.launch(prepared, boxes, tensor, stages, *part)
         if is_whole:
             _mark_defined(ref, cells)
-        nbytes = int(stages.live.sum()) * grid[2] * prepared[0].payload_bytes
-        mover.record(tensor, name, "DM -> HBM" if store else "HBM -> DM", nbytes)
+        used, chips = int(stages.live.sum()), sum(count for _, count, _ in launches)
+        mover.record(name, prepared[0], used * grid[2], chips, tensor.ref, ref, used // chips)
 
 
 @lru_cache(maxsize=1024)

@@ -11,6 +11,8 @@ from accel_emu.ir.numerics import Function
 from accel_emu.layout.dtypes import Array
 from accel_emu.layout.traversal import COLUMN, STAGED, Traversal
 from accel_emu.layout.waves import waves
+from accel_emu.machine.storage import Ref
+from accel_emu.machine.trace import BoxRows
 from accel_emu.tiles import tracking
 from accel_emu.tiles.strided import Strided
 
@@ -103,6 +105,15 @@ def runs(live: Array) -> Iterator[tuple[int, int]]:
             first = index
 
 
-def record(tensor: Strided, operation: str, route: str, nbytes: int) -> None:
-    if tensor.ref:
-        tensor.ref.storage.machine.trace.record(operation, "tdma", route, nbytes, user_site())
+def record(
+    operation: str, move: BoxMove, boxes: int, chips: int, tensor: Ref | None,
+    staged: Ref | None = None, slices: int = 0,
+) -> None:  # fmt: skip
+    """`boxes` is their number over all `chips`. Only device tensors have a trace."""
+    if tensor:
+        walk, stage = move.traversal, "DM" if staged else "boxes"
+        rows = BoxRows(boxes * walk.rows // max(1, chips), walk.row_bytes, move.alignment, slices)
+        route = f"{stage} -> HBM" if move.store else f"HBM -> {stage}"
+        refs = (tensor, staged) if move.store else (staged, tensor)
+        event = operation, "tdma", route, boxes * move.payload_bytes, user_site()
+        tensor.storage.machine.trace.record(*event, rows, *refs)

@@ -123,8 +123,8 @@ class TensorMap:
             (Repeats(n, pitch, stride), (chip * pitch, chip * stride)) for chip, n in self._runs
         ]
         mover.run(prepared, boxes, tensor, staged, parts)
-        nbytes = self._live_chips * boxes.count * prepared[0].payload_bytes
-        mover.record(tensor, name, "boxes -> HBM" if name == "store" else "HBM -> boxes", nbytes)
+        chips = self._live_chips
+        mover.record(name, prepared[0], chips * boxes.count, chips, tensor.ref)
 
     def load(self, coords: Any, offsets: Any = None, *, out: Any = None) -> Any:
         """The boxes that start at `coords`, which is [box, rank], as [box, staged element].

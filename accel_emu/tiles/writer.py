@@ -168,9 +168,8 @@ class TensorWriter:
             for chip, count in mover.runs(chips)
         ]
         mover.run(prepared, boxes, memory, values, parts)
-        mover.record(
-            memory, "write_coalesced", "boxes -> HBM", int(chips.sum()) * x.size * length * size
-        )
+        live = int(chips.sum())
+        mover.record("write_coalesced", prepared[0], live * x.size, live, memory.ref)
 
 
 def _matrices(tensor: Any) -> Strided:

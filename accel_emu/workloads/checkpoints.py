@@ -63,8 +63,20 @@ class Checkpoint:
 
     @cached_property
     def _shards(self) -> dict[str, str] | None:
+        """A single file wins over an index, as it does in transformers."""
         shards: dict[str, str] | None = self.settings(_INDEX, is_optional=True).get("weight_map")
-        return shards
+        return None if shards is None or self.optional(_WEIGHTS) else shards
+
+    def has(self, tensor: str) -> bool:
+        if self._shards is not None:
+            return tensor in self._shards
+        from safetensors import SafetensorError, safe_open
+
+        try:
+            with safe_open(path := self.file(_WEIGHTS), "numpy") as file:
+                return tensor in set(file.keys())
+        except SafetensorError as error:
+            raise ae.ArgumentError(f"cannot read {path}: {error}") from None
 
     def holding(self, tensor: str) -> Path:
         """The safetensors file that should hold a tensor."""

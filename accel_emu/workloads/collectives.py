@@ -16,37 +16,57 @@ Op = Literal["add", "max", "min"]
 _IN_HBM = ae.HbmTensor | ae.HbmTensorView | ae.HbmTensorViewMut
 _IN_DM = ae.DmTensor | ae.DmTensorView | ae.DmTensorViewMut
 _I32, _F32 = ae.ClipBinaryOpI32, ae.ClipBinaryOpF32
+_SUMMED = ae.i8, ae.i16, ae.i32, ae.f8e4m3, ae.f8e5m2, ae.bf16, ae.f32
 _OPS = {"add": (_I32.ADD_FXP, _F32.ADD), "max": (_I32.MAX, _F32.MAX), "min": (_I32.MIN, _F32.MIN)}
 
 
 class _Group:
     """The chips or the clusters, and what they do with tensors in DM."""
 
-    def __init__(self, name: str, ctx: ae.Context, x: Any, level: Level, op: Op = "add") -> None:
+    def __init__(
+        self, name: str, ctx: ae.Context, x: Any, level: Level, op: Op | None = None
+    ) -> None:
         if not isinstance(ctx, ae.Context) or not isinstance(x, _IN_HBM | _IN_DM):
             raise ae.ArgumentError(f"{name} takes a context and a tensor in HBM or DM, not {x!r}")
-        if level not in ("chip", "cluster") or op not in _OPS:
+        if level not in ("chip", "cluster") or op not in (None, *_OPS):
             raise ae.ArgumentError(
                 f'{name} takes across="chip" or "cluster", and op="add", "max" or "min"'
             )
         if level == "cluster" and isinstance(x, _IN_HBM):
             raise ae.ArgumentError(f"{name} across clusters takes a tensor in DM; load it first")
-        self.name, self.ctx, self.level, self.op = name, ctx, level, op
+        self.name, self.ctx, self.level, self.op = name, ctx, level, op or "add"
         self.mapping: ae.Mapping = getattr(x, level)
         self.count, self.members = self.mapping.size, range(self.mapping.size)
-        if not all(isinstance(self.mapping.map(member), dict) for member in self.members):
+        if op and not all(isinstance(self.mapping.map(member), dict) for member in self.members):
             raise ae.MappingError(f"{name} needs every {level} live, unlike in `{self.mapping}`")
+        if op and x.dtype not in _SUMMED:
+            raise ae.ArgumentError(
+                f"{name} takes {', '.join(map(str, _SUMMED))}, not {x.dtype}; convert it first"
+            )
+        self._x, self.in_hbm = x, isinstance(x, _IN_HBM)
 
-    def parts(self, element: ae.Mapping) -> tuple[ae.Mapping, ae.Mapping]:
+    def parts(self) -> tuple[ae.Mapping, ae.Mapping]:
         """The element as one part for each member, and the cells of a part."""
-        if element.size % self.count:
+        element, word = self._x.element, self.ctx.spec.write_bytes
+        bits = 4 if self._x.dtype in (ae.i4, ae.f4e2m1) else 8 * self._x.dtype.itemsize
+        step = self.count * max(1, (8 if self.in_hbm else 8 * word) // bits)
+        if element.size % step:
+            whole = f" of whole {word}-byte words" * (not self.in_hbm)
             raise ae.MappingError(
-                f"{self.name} cuts element `{element}` into {self.count} equal parts, but it has "
-                f"{element.size} cells; pad it"
+                f"{self.name} cuts element `{element}` into {self.count} equal parts{whole}, but "
+                f"it has {element.size} cells; pad it to {element.size + -element.size % step}"
             )
         cells = element.size // self.count
         outer, inner = element.apply("/", cells), element.apply("%", cells)
         return outer.simplified(), inner.simplified()
+
+    def flat(self, parts: int) -> Any:
+        """The tensor as `_part, _cell` of each `_member`. Its padding goes along with it."""
+        x = self._x
+        if not isinstance(x, ae.HbmTensor | ae.DmTensor) and "#" in f"{self.mapping}{x.element}":
+            x = _copy(self.ctx, x)  # a tile's padding is not its own
+        m = ae.axes(_member=self.count, _part=parts, _cell=x.element.size // parts)
+        return x.view().reshape(**{self.level: m("_member")}, element=m("_part, _cell"))
 
     def shuffle(self, x: Any, source: Callable[[int], int]) -> ae.DmTensor:
         pattern = [source(member) % self.count for member in self.members]
@@ -56,13 +76,13 @@ class _Group:
 
     def pick(self, x: Any, part: Callable[[int], int]) -> ae.DmTensor:
         """Each member keeps its own choice of part."""
-        sub, (axis, element) = self.ctx.sub, self.parts(x.element)
+        sub = self.ctx.sub
         copy = (
             sub.parallel_copy_chip_slice
             if self.level == "chip"
             else sub.parallel_copy_cluster_slice
         )
-        return copy(x, [part(i) % self.count for i in self.members], axis=axis, element=element)
+        return copy(x, [part(i) % self.count for i in self.members], axis="_part", element="_cell")
 
     def combine(self, first: Any, second: Any) -> ae.DmTensor:
         both = pair(self.ctx.main, first, second)
@@ -71,7 +91,7 @@ class _Group:
 
     def reduce(self, x: Any) -> Any:
         """Every member combines the same values in the same order, so all get the same bits."""
-        if self.count & self.count - 1:
+        if self.count & self.count - 1 or self.op != "add":  # -0 and 0 tie for the greatest
             total = self.shuffle(x, lambda _: 0)
             for member in self.members[1:]:
                 total = self.combine(total, self.shuffle(x, _always(member)))
@@ -94,32 +114,34 @@ class _Group:
     def exchange(self, x: Any) -> Iterator[ae.DmTensor]:
         """At each member, its own part of each member's tensor in turn."""
         arrived = ae.DmTensor.new(self.ctx, x.dtype, **_levels(x))
-        axis = self.parts(x.element)[0]
         for step in self.members:
             received = self.shuffle(self.pick(x, _behind(-step)), _behind(step))
-            received.to_dm_view(self.ctx.tdma, arrived.view_mut().tile(step, index=axis))
+            received.to_dm_view(self.ctx.tdma, arrived.view_mut().tile(step, index="_part"))
         return (self.pick(arrived, _behind(member)) for member in self.members)
 
-    def fill(self, view: Any, index: Any, parts: Iterator[ae.DmTensor]) -> None:
+    def joined(self, x: Any, parts: Iterator[ae.DmTensor]) -> ae.DmTensor:
+        """A tensor with one part for each member, which has the slices of `x`."""
+        m = ae.axes(_from=self.count, **dict(x.element.scope))
+        out = ae.DmTensor.new(self.ctx, x.dtype, **_levels(x) | {"element": m("_from, _cell")})
         for member, part in enumerate(parts):
-            part.to_dm_view(self.ctx.tdma, view.tile(member, index=index))
+            part.to_dm_view(self.ctx.tdma, out.view_mut().tile(member, index="_from"))
+        return out
 
-    def reduce_in_hbm(self, x: Any, parts: int, gathers: bool) -> ae.HbmTensor:
+    def reduce_in_hbm(self, parts: int, gathers: bool) -> ae.HbmTensor:
         """Each chip loads its own part from all chips and reduces it, a block at a time.
 
         With one part, every chip does all of the work.
         """
-        tdma, spec, cells = self.ctx.tdma, self.ctx.spec, Term("_cell", x.element.size // parts)
-        m = ae.axes(_member=self.count, _part=parts, _cell=cells.size)
+        tdma, spec, x = self.ctx.tdma, self.ctx.spec, self.flat(parts)
+        m, cells = ae.axes(**dict(x.element.scope)), Term("_cell", x.element.size // parts)
         owners, slices = "_part" if parts > 1 else str(self.count), max(spec.slice_counts)
-        flat = x.view().reshape(chip=m("_member"), element=m("_part, _cell"))
         chip, kept = ("_member", "_part, ") if gathers and parts > 1 else (owners, "")
         out = ae.HbmTensor.new(self.ctx, x.dtype, chip=m(chip), element=m(f"{kept}_cell"))
         most = max(1, spec.dm_bytes // (2 * 16 * (self.count + 1) * x.dtype.itemsize))
         for start, some in cells.blocks(slices * 16 << most.bit_length() - 1):
             outer, inner = some.split(16 * -(-some.size // (16 * slices)))
             where = {"chip": owners, "cluster": "1", "slice": f"{outer} # {slices}"}
-            total = self._total(block(flat, cells, start, some), where, inner)
+            total = self._total(block(x, cells, start, some), where, inner)
             target = block(out.view_mut(), cells, start, some)
             for each in map(target.chip_tile, self.members) if gathers and parts > 1 else [target]:
                 total.to_hbm_view(tdma, each)
@@ -141,11 +163,9 @@ class _Group:
         total = stream.vector_narrow_split().vector_intra_slice_reduce(op, axis="_member")
         return committed(total.vector_widen_concat(), view.dtype, cells.text)
 
-    def move_in_hbm(self, x: Any, parts: int) -> ae.HbmTensor:
+    def move_in_hbm(self, parts: int) -> ae.HbmTensor:
         """Each chip takes its own part from all chips, or with one part, everything."""
-        m = ae.axes(_member=self.count, _part=parts, _cell=x.element.size // parts)
-        flat = x.view().reshape(chip=m("_member"), element=m("_part, _cell"))
-        chip = "_part" if parts > 1 else str(self.count)
+        flat, chip = self.flat(parts), "_part" if parts > 1 else str(self.count)
         moved: ae.HbmTensor = flat.to_hbm(self.ctx.tdma, chip=chip, element="_member, _cell")
         return moved
 
@@ -166,51 +186,49 @@ def _joined(outer: ae.Mapping, inner: ae.Mapping) -> ae.Mapping:
     return ae.axes(**dict((*outer.scope, *inner.scope)))(f"{outer}, {inner}")
 
 
+def _copy(ctx: ae.Context, x: Any) -> Any:
+    return x.to_dm(ctx.tdma) if isinstance(x, _IN_DM) else x.to_hbm(ctx.tdma)
+
+
 def all_reduce(ctx: ae.Context, x: Any, op: Op = "add", across: Level = "chip") -> Any:
     """Every chip or cluster gets the reduction of all their tensors, under the same mappings."""
     group = _Group("all_reduce", ctx, x, across, op)
     if group.count == 1:
-        return x.to_dm(ctx.tdma) if isinstance(x, _IN_DM) else x.to_hbm(ctx.tdma)
+        return _copy(ctx, x)
     if isinstance(x, _IN_DM):
         return group.reduce(x)
     parts = 1 if x.element.size % group.count else group.count
-    return group.reduce_in_hbm(x, parts, True).reshape(chip=x.chip, element=x.element)
+    return group.reduce_in_hbm(parts, True).reshape(chip=x.chip, element=x.element)
 
 
 def reduce_scatter(ctx: ae.Context, x: Any, op: Op = "add", across: Level = "chip") -> Any:
     """Member `i` gets the reduction of part `i`. The element's outermost part maps the members."""
     group = _Group("reduce_scatter", ctx, x, across, op)
     if group.count == 1:
-        return all_reduce(ctx, x, op, across)
-    axis, element = group.parts(x.element)
-    out = group.scatter(x) if isinstance(x, _IN_DM) else group.reduce_in_hbm(x, group.count, False)
+        return _copy(ctx, x)
+    (axis, element), count = group.parts(), group.count
+    out = group.reduce_in_hbm(count, False) if group.in_hbm else group.scatter(group.flat(count))
     return out.reshape(**{across: axis}, element=element)
 
 
 def all_gather(ctx: ae.Context, x: Any, across: Level = "chip") -> Any:
     """Every member gets all their tensors. The members' mapping goes outermost in the element."""
     group = _Group("all_gather", ctx, x, across)
-    levels = {across: group.count, "element": _joined(group.mapping, x.element)}
-    if isinstance(x, _IN_HBM):
-        return group.move_in_hbm(x, 1).reshape(**levels)
-    m = ae.axes(_member=group.count, _part=group.count)
-    named = x.view().reshape(**{across: m("_member")})
-    out = ae.DmTensor.new(
-        ctx, x.dtype, **_levels(named) | {"element": _joined(m("_part"), x.element)}
-    )
-    group.fill(out.view_mut(), "_part", group.gather(named))
-    return out.reshape(**levels)
+    if group.in_hbm:
+        out: Any = group.move_in_hbm(1)
+    else:
+        out = group.joined(flat := group.flat(1), group.gather(flat))
+    return out.reshape(**{across: group.count}, element=_joined(group.mapping, x.element))
 
 
 def all_to_all(ctx: ae.Context, x: Any, across: Level = "chip") -> Any:
     """Part `j` of member `i` becomes part `i` of member `j`, so their mappings change places."""
     group = _Group("all_to_all", ctx, x, across)
     if group.count == 1:
-        return all_reduce(ctx, x, across=across)
-    axis, element = group.parts(x.element)
-    if isinstance(x, _IN_HBM):
-        out: Any = group.move_in_hbm(x, group.count)
+        return _copy(ctx, x)
+    axis, element = group.parts()
+    if group.in_hbm:
+        out: Any = group.move_in_hbm(group.count)
     else:
-        out = ae.DmTensor.new(ctx, x.dtype, **_levels(x))
-        group.fill(out.view_mut(), axis, group.exchange(x))
+        out = group.joined(flat := group.flat(group.count), group.exchange(flat))
     return out.reshape(**{across: axis}, element=_joined(group.mapping, element))

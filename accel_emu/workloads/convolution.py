@@ -80,19 +80,26 @@ def patches(ctx: ae.Context, x: ae.HbmTensor, window: Window) -> ae.HbmTensorVie
     live = -(-count // (pixels * blocks))
     m = ae.axes(**dict(x.chip.scope) | {
         "Block": blocks, "Slice": live, "Pixel": pixels, "M": blocks * live * pixels,
-        "Tap": taps, "C": channels,
+        "Tap": taps, "C": channels, "Box": taps * channels // some, "Cell": some,
     })  # fmt: skip
-    tmap = ae.TensorMap.im2col(
-        x,
-        lower_corner=(-np.array(window.padding)).tolist(),
-        upper_corner=(window.padding - window.reach + 1).tolist(),
-        channels_per_pixel=some,
-        pixels_per_column=pixels,
-        elem_stride=(1, *window.stride, 1),
-    )
+    try:
+        tmap = ae.TensorMap.im2col(
+            x,
+            lower_corner=(-np.array(window.padding)).tolist(),
+            upper_corner=(window.padding - window.reach + 1).tolist(),
+            channels_per_pixel=some,
+            pixels_per_column=pixels,
+            elem_stride=(1, *window.stride, 1),
+        )
+    except ae.HardwareRuleError as error:
+        raise ae.HardwareRuleError(
+            f"an im2col load cannot make this convolution's stride {window.stride}, padding "
+            f"{window.padding} and reach {(*window.reach.tolist(),)}: {error.message}"
+        ) from None
     *tap, first_channel = np.indices((*window.size, channels // some)).reshape(3, -1)
     offsets = np.stack(tap, axis=-1) * window.dilation
-    out = ae.HbmTensor.new(ctx, x.dtype, chip=x.chip, element=m("Block, Slice, Pixel, Tap, C"))
+    out = ae.HbmTensor.new(ctx, x.dtype, chip=x.chip, element=m("Block, Slice, Pixel, Box, Cell"))
+    boxes = Term("Box", len(offsets))
     for number in range(blocks):
         firsts = np.minimum((number * live + np.arange(slices)) * pixels, count - 1)
         image, *place = np.unravel_index(firsts[:, None], grid)
@@ -101,12 +108,15 @@ def patches(ctx: ae.Context, x: ae.HbmTensor, window: Window) -> ae.HbmTensorVie
             for at, step, pad in zip(place, window.stride, window.padding, strict=True)
         )
         coords = np.stack(np.broadcast_arrays(image, *corner, first_channel * some), axis=-1)
-        element = m(f"Tap, C / {some}, Pixel, C % {some}")
-        staged = ae.DmTensor.new(
-            ctx, x.dtype, chip=x.chip, cluster="1", slice=m(f"Slice # {slices}"), element=element
-        )
-        ctx.tdma.tma_load(tmap, staged.view_mut(), coords[None], offsets[None, None])
-        staged.to_hbm_view(ctx.tdma, out.view_mut().tile(number, index="Block"))
+        where = {"chip": x.chip, "cluster": m("1"), "slice": m(f"Slice # {slices}")}
+        for first, part in boxes.blocks(ctx.spec.dm_bytes // (2 * pixels * some)):
+            staged = ae.DmTensor.new(ctx, x.dtype, **where, element=m(f"{part}, Pixel, Cell"))
+            own = slice(first, first + part.size)
+            ctx.tdma.tma_load(
+                tmap, staged.view_mut(), coords[None, :, own], offsets[None, None, own]
+            )
+            target = out.view_mut().tile(number, index="Block")
+            staged.to_hbm_view(ctx.tdma, block(target, boxes, first, part))
     return out.view().reshape(element="M, Tap, C").tile(0, index="M", length=count)
 
 

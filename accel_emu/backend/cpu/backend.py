@@ -202,10 +202,10 @@ class CpuBackend(Backend):
 
         return Runner(kernel)
 
-    def checked_command(self, checked: Any) -> Callable[..., None]:
+    def checked_command(self, checked: Any, kernel: CubeKernel) -> Callable[..., None]:
         from accel_emu.backend.cpu.cubes.checked import CheckedRunner
 
-        return CheckedRunner(checked)
+        return CheckedRunner(checked, kernel)
 
     def gemm(self, shape: Gemm, out: Buffer, left: Buffer, right: Buffer) -> None:
         batch, m, n, k, first, stop = shape

@@ -1,7 +1,6 @@
 """Takes the tensors and integers out of a call's arguments or its result, and puts them back."""
 
-from collections.abc import Callable, Hashable, Iterator
-from types import CellType
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -52,19 +51,8 @@ def others(rest: Any) -> Iterator[Any]:
         yield from [rest[1]] if len(rest) == 2 else (x for each in rest[2] for x in others(each))
 
 
-def captured(body: Callable[..., Any]) -> list[Callable[[], Any]]:
-    """Readers of the closure's variables and of the globals that hold tensors."""
-
-    def of_cell(cell: CellType) -> Callable[[], Any]:
-        return lambda: cell.cell_contents if cell != CellType() else None
-
-    def of_global(name: Hashable) -> Callable[[], Any]:
-        return lambda: body.__globals__.get(name)  # type: ignore[call-overload]
-
-    def holds_tensors(read: Callable[[], Any]) -> bool:
-        flatten(read(), tensors := list[OnDevice](), [])
-        return bool(tensors)
-
-    names = body.__code__.co_names if hasattr(body, "__code__") else ()
-    readers = [*map(of_cell, getattr(body, "__closure__", None) or ()), *map(of_global, names)]
-    return list(filter(holds_tensors, readers))
+def outline(rest: Any) -> Any:
+    """Where the tensors and integers lie, without the other members."""
+    if isinstance(rest, str) or len(rest) == 2:
+        return rest if isinstance(rest, str) else None
+    return *rest[:2], *map(outline, rest[2])

@@ -1,11 +1,13 @@
 """One recorded call: its commands, and all else that it did to its context and its tensors."""
 
 import copy
+import gc
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from accel_emu.backend import tape as tapes
 from accel_emu.backend.base import Buffer
@@ -13,11 +15,12 @@ from accel_emu.backend.tape import Tape
 from accel_emu.errors import CapacityError, Site
 from accel_emu.layout.mapping import Mapping
 from accel_emu.layout.placement import Placement
-from accel_emu.machine import holes
-from accel_emu.machine.capacity import HbmClaim, Lease
+from accel_emu.machine import execute, holes
+from accel_emu.machine.capacity import Lease
 from accel_emu.machine.holes import State
 from accel_emu.machine.machine import Machine
 from accel_emu.machine.replay import arguments, stays
+from accel_emu.machine.replay.logs import Log
 from accel_emu.machine.shape import Memory
 from accel_emu.machine.storage import Ref, Storage
 from accel_emu.machine.tensor import OnDevice
@@ -59,6 +62,10 @@ class Recording:
         self._hole_log: list[tuple[int, int, tuple[Any, ...]]] = []
         self._before = [(holes.copied(s.holes), s.is_reshaped) for s in call.storages]
         self._sited: tuple[Site, list[Any]] | None = None
+        self._log = Log()
+        self._written: WeakSet[Storage] = WeakSet()
+        self.is_replayable = True
+        self.scalars: list[tuple[Callable[[], Any], Any]] = []  # captured ones, as they were
 
     def record(self, call: Call, body: Callable[[list[OnDevice], list[int]], Any]) -> Any:
         machine, ledger = call.machine, self.tape.ledger
@@ -73,6 +80,7 @@ class Recording:
             storages = [*dict.fromkeys([*call.storages, *(each._ref.storage for each in results)])]
             self._outcomes = [self._outcome(s, aliases.get(s)) for s in storages]
         self._hbm = machine.hbm.peak - used
+        self._log.close(storages)
         self._numbers = [*map(ledger.place_of, numbers_out)]
         self._views = [
             (
@@ -88,12 +96,22 @@ class Recording:
         self.tape.close({each.slot for each in self._outcomes if each.slot is not None})
         lasting = {each.lease: number for number, each in enumerate(storages) if each.lease}
         self._stays = {m: stays.summarise(uses[m], lasting, len(call.storages)) for m in uses}
-        self.is_replayable = self._is_complete(call)
-        if not self.is_replayable:
-            self.tape.steps, self.tape.buffers = [], []
         result = self._rebuilt(machine, storages, ledger.values)
-        self._result = self._result if self.is_replayable else None
+        if not self._is_complete(call) or self._has_kept_tensors(storages):
+            self.give_up()
         return result
+
+    def give_up(self) -> None:
+        """From now on, it only says that calls like this one must run in full."""
+        self.is_replayable, self._result = False, None
+        self.tape.steps, self.tape.buffers = [], []
+
+    def _has_kept_tensors(self, returned: list[Storage]) -> bool:
+        """Whether the function put a new tensor somewhere, such as in a global or an attribute."""
+        self._written.difference_update(returned)
+        if self._written:
+            gc.collect()
+        return bool(self._written)
 
     @contextmanager
     def _watching(self, machine: Machine, uses: dict[Memory, Any]) -> Iterator[None]:
@@ -105,8 +123,11 @@ class Recording:
         def note_use(memory: Memory, leases: Sequence[Lease], only_check: bool = False) -> None:
             uses[memory] += [] if only_check else [leases]
 
-        def note_event(*event: Any) -> None:
+        def note_event(*given: Any) -> None:
+            event, work, refs = given[:5], given[5], given[6:]
             self._events.append((len(self.tape.steps), event))
+            self._log.note(work, refs, self.tape.ledger)
+            self._written.update(ref.storage for ref in refs[:1] if ref)
 
         backend, trace = machine.backend, vars(machine.trace)
         trace["record"] = partial(logged, machine.trace.record, note_event)
@@ -147,7 +168,7 @@ class Recording:
             del model.machine, model.buffer
             model.borrowers = model.claim = model.lease = None
             model.holes = holes.copied(storage.holes)
-            room = storage.lease.tenant[0] if storage.lease else getattr(storage.claim, "nbytes", 0)
+            room = storage.tenant[0] if storage.tenant else 0
         slot = None if storage.buffer is alias else self.tape.slot_of(storage.buffer)
         return _Outcome(
             slot, storage.placement, storage.has_padding, storage.is_reshaped, model, room
@@ -221,6 +242,7 @@ class Recording:
             if storage.borrowers and not storage.borrowed and number in self.tape.written:
                 storage.release_borrowers(storages)
         allocate, done = machine.backend.allocate, 0
+        tenants = [storage.tenant for storage in storages] if machine.trace.logs else []
         try:
             for new, command, operands, scalars, dead in self.tape.steps:
                 for slot, nbytes in new:
@@ -233,10 +255,13 @@ class Recording:
                     buffers[slot] = None
                 done += 1
         finally:
-            self._note_effects(call, values, done)
+            events = self._note_effects(call, values, done)
+            for log in machine.trace.logs:
+                log.append(partial(self._log.entries, events, tenants, values))
         for number, outcome in enumerate(self._outcomes):
             if outcome.model:
                 storages.append(self._made(call, outcome.model, outcome.room))
+                tenants.append(storages[-1].tenant)
             storage = storages[number]
             if outcome.slot is not None:
                 storage.adopt(buffers[outcome.slot], outcome.placement)
@@ -247,7 +272,8 @@ class Recording:
             stays.repeat(machine.memories[name], summary, leases, dry=False)
         return self._rebuilt(machine, storages, values)
 
-    def _note_effects(self, call: Call, values: list[int], steps: int) -> None:
+    def _note_effects(self, call: Call, values: list[int], steps: int) -> list[Any]:
+        """Gives the events of so many steps."""
         if not self._sited or self._sited[0] != call.site or steps < len(self.tape.steps):
             events: list[Any] = [
                 (*event[:-1], call.site) if event[-1] == self._site else event
@@ -255,21 +281,22 @@ class Recording:
                 if time <= steps
             ]
             self._sited = (call.site, events) if steps == len(self.tape.steps) else None
-        call.machine.trace.extend(self._sited[1] if self._sited else events)
+        call.machine.trace.extend(events := self._sited[1] if self._sited else events)
         if self._hole_log:
             states = self._holes_after([each.holes for each in call.storages], values, steps)
             for storage, state in zip(call.storages, states or (), strict=True):
                 storage.holes = state
+        return events
 
     def _made(self, call: Call, model: Storage, room: int) -> Storage:
         storage, machine = Storage.__new__(Storage), call.machine
         vars(storage).update(vars(model), machine=machine)
         storage.holes = holes.copied(model.holes)
         storage.site = call.site if model.site == self._site else model.site
-        if (memory := model.shape.memory) is Memory.HBM:
-            storage.claim = HbmClaim(machine.hbm, room)
+        if model.shape.memory is Memory.HBM:
+            execute.settle(storage, room)
         else:
-            storage.lease = Lease(machine.memories[memory], (room, storage.site, model.shape))
+            execute.lease_for(storage, room)
         return storage
 
     def _rebuilt(self, machine: Machine, storages: list[Storage], values: list[int]) -> Any:

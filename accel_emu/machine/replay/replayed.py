@@ -2,12 +2,15 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
+from functools import cached_property
+from itertools import starmap
 from typing import Any
 
 from accel_emu.errors import ArgumentError, user_site
 from accel_emu.machine import readback
 from accel_emu.machine.machine import Machine
 from accel_emu.machine.replay import arguments
+from accel_emu.machine.replay.captures import Captures, is_unchanged
 from accel_emu.machine.replay.recording import Call, Recording
 from accel_emu.machine.storage import Storage
 from accel_emu.machine.tensor import OnDevice
@@ -31,48 +34,72 @@ def _kind_of(tensors: list[OnDevice], storages: dict[Storage, int]) -> tuple[Any
     return (*views, *held)
 
 
+def _contents(value: Any) -> list[Any]:
+    """Changes whenever a list or a dict in the value does."""
+    tensors, numbers = list[OnDevice](), list[int]()
+    rest = arguments.flatten(value, tensors, numbers)
+    return [arguments.outline(rest), *map(id, [*tensors, *numbers, *arguments.others(rest)])]
+
+
 class Replayed:
-    def __init__(self, body: Callable[..., Any], run: Callable[..., Any]) -> None:
+    def __init__(self, name: str, body: Callable[..., Any], run: Callable[..., Any]) -> None:
         """`run` takes the context, and then the body's own arguments."""
-        self._body, self._run = body, run
-        self._captured: list[Callable[[], Any]] | None = None
+        self._name, self._body, self._run = name, body, run
+
+    @cached_property
+    def _captures(self) -> Captures:
+        return Captures(self._body)
 
     def _eagerly(self, machine: Machine, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        with readback.forbidden(self._body.__name__):
+        with readback.forbidden(self._name):
             return self._run(machine, *given, **named)
 
     def __call__(self, machine: Machine, /, *given: Any, **named: Any) -> Any:
         tensors, numbers = list[OnDevice](), list[int]()
         rest, passed = arguments.flatten((given, named), tensors, numbers), len(tensors)
-        if self._captured is None:
-            self._captured = arguments.captured(self._body)
-        for read in self._captured:
-            arguments.flatten(read(), tensors, [])
+        captured = self._captures.flatten(tensors)
         storages: dict[Storage, int] = {}
         for tensor in tensors:
             storages.setdefault(tensor._ref.storage, len(storages))
         if readback.is_forbidden() or any(each.machine is not machine for each in storages):
             return self._eagerly(machine, given, named)  # inside another recording, or an error
         fixed = [tensor._ref.start for tensor in tensors[passed:]]
-        recordings = self._recordings(machine, (rest, *fixed, *_kind_of(tensors, storages)))
+        kind = rest, captured, *fixed, *_kind_of(tensors, storages)
+        recordings = self._recordings(machine, kind)
         call = Call(machine, tensors, [*storages], numbers, user_site())
         for recording in recordings:
-            if (values := recording.admits(call)) is not None:
+            is_current = all(starmap(is_unchanged, recording.scalars))
+            if is_current and (values := recording.admits(call)) is not None:
                 if recording.is_replayable and recording.fits(call):
                     return recording.replay(call, values)
                 return self._eagerly(machine, given, named)
-
-        def body(views: list[OnDevice], symbols: list[int]) -> Any:
-            return self._eagerly(
-                machine, *arguments.rebuild(rest, machine, iter(views), iter(symbols))
-            )
-
-        for storage in storages:
-            if not storage.borrowed:
-                storage.release_borrowers(call.storages)
-        result = (recording := Recording(call)).record(call, body)
+        recording, scalars = Recording(call), self._captures.scalars()
+        result = self._record(recording, call, rest)
+        # What the function itself changes, such as a count of its calls, is no input.
+        recording.scalars = [each for each in scalars if is_unchanged(*each)]
+        now = list[OnDevice]()
+        if self._captures.flatten(now) != captured or [*map(id, now)] != [
+            *map(id, tensors[passed:])
+        ]:
+            recording.give_up()
         recordings[:] = [recording, *recordings[: _MOST_OF_A_KIND - 1]]
         return result
+
+    def _record(self, recording: Recording, call: Call, rest: Any) -> Any:
+        def body(views: list[OnDevice], symbols: list[int]) -> Any:
+            copies = arguments.rebuild(rest, call.machine, iter(views), iter(symbols))
+            before, result = _contents(copies), self._eagerly(call.machine, *copies)
+            if _contents(copies) != before:
+                raise ArgumentError(
+                    f"{self._name} changes a list or a dict that it was given, which a replay "
+                    "would not repeat; return the new values instead"
+                )
+            return result
+
+        for storage in call.storages:
+            if not storage.borrowed:
+                storage.release_borrowers(call.storages)
+        return recording.record(call, body)
 
     def _recordings(self, machine: Machine, kind: tuple[Any, ...]) -> list[Recording]:
         known: OrderedDict[Any, list[Recording]] = machine.recordings.setdefault(
@@ -82,7 +109,7 @@ class Replayed:
             recordings = known.setdefault((machine.geometry, kind), [])
         except TypeError as error:
             raise ArgumentError(
-                f"{self._body.__name__} is replayed, so it takes tensors, integers, constants, and "
+                f"{self._name} is replayed, so it takes tensors, integers, constants, and "
                 f"tuples, lists and dicts of them ({error})"
             ) from None
         if len(known) > _MOST_KINDS:

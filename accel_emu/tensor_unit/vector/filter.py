@@ -10,7 +10,7 @@ from accel_emu.ir.formulas import ONE
 from accel_emu.layout import placement as placements
 from accel_emu.layout.dtypes import Array, u32
 from accel_emu.layout.mapping import Spelling
-from accel_emu.machine import holes, readback
+from accel_emu.machine import execute, holes, readback
 from accel_emu.machine.shape import Shape, read_beside
 from accel_emu.machine.storage import Ref, Storage
 from accel_emu.tensor_unit import evaluation, groups
@@ -41,6 +41,8 @@ class _Compaction:
 
     def compute(self, inputs: Inputs) -> Ref:
         machine, shape, site = inputs.engine.machine, self.shape, user_site()
+        if not machine.backend.has_values:
+            return Ref(execute.undefined(machine, shape, self.values.dtype, site), shape)
         (values, defined), (passes, known) = (
             _on_host(x, inputs) for x in (self.values, self.passes)
         )

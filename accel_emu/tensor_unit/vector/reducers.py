@@ -167,4 +167,4 @@ def vector_inter_slice_reduce(
     flow, orders = flow.folded(flow.shaped(slice=old.with_digits(outer)), parts)
     flow = flow.but(value=_folds(op.function, op.neutral, flow.value, orders))
     flow = changed(flow, tag=NO_TAG, stash=None, toggle_axis=None, has_reduced_slices=True)
-    return flow.restated(shape, flow.stage)
+    return flow.restated(shape, flow.stage).but(width=ratio)

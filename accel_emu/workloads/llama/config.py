@@ -60,7 +60,7 @@ class Config(NamedTuple):
     head: int  # its size
     epsilon: float
     frequencies: NDArray[np.float64]
-    context_length: int
+    context_length: int  # or the sliding window, if that is shorter
     is_tied: bool
 
     @classmethod

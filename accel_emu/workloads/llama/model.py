@@ -65,6 +65,11 @@ class Llama:
 
     def feed(self, ids: Sequence[int]) -> NDArray[np.float32]:
         """Adds tokens to the cache, and gives the logits of the next."""
+        shards = self.run(ids).to_host(self.ctx.pdma, element="P, V").numpy()
+        return shards[:, 1 : 1 + self._sizes.words].reshape(-1)[: self.config.vocabulary]
+
+    def run(self, ids: Sequence[int]) -> ae.HbmTensor:
+        """As `feed`, but the logits stay on the chips, so it also serves `backend="timing"`."""
         given, weights = self._checked(ids), self._weights
         blocks = [count for count in _BLOCKS if count <= max(self.ctx.spec.slice_counts)]
         for start in range(0, len(given), blocks[-1]):
@@ -78,9 +83,7 @@ class Llama:
             for layer in weights.layers:
                 x = kernels.transform(tokens, x, layer, weights.rotations, mask, self.position)
             self.position += len(some)
-        scores = kernels.logits(tokens, x, weights.norm, weights.unembedding, len(some) - 1)
-        shards = scores.to_host(self.ctx.pdma, element="P, V").numpy()
-        return shards[:, 1 : 1 + self._sizes.words].reshape(-1)[: self.config.vocabulary]
+        return kernels.logits(tokens, x, weights.norm, weights.unembedding, len(some) - 1)
 
     def _checked(self, ids: Sequence[int]) -> NDArray[Any]:
         given, words = np.asarray(ids), self.config.vocabulary

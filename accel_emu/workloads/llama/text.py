@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import re
 from typing import Any, NoReturn
 
 import accel_emu as ae
@@ -23,7 +24,10 @@ class Text:
     def stop_ids(self) -> set[Any]:
         settings = self._files.settings("generation_config.json", is_optional=True)
         ids = settings.get("eos_token_id", self._files.settings("config.json").get("eos_token_id"))
-        return set(ids if isinstance(ids, list) else [ids])
+        ids = ids if isinstance(ids, list) else [ids]
+        if not all(isinstance(each, int | None) for each in ids):
+            raise ae.ArgumentError(f"the model's eos_token_id is {ids}, and not a list of numbers")
+        return set(ids)
 
     def encode(self, prompt: str, chat: bool = False) -> list[int]:
         if not prompt:
@@ -57,9 +61,10 @@ class Text:
         def refuse(message: str) -> NoReturn:
             raise ValueError(message)
 
+        special = self._files.settings("special_tokens_map.json", is_optional=True)
         names: dict[str, Any] = {
             name: token.get("content") if isinstance(token, dict) else token
-            for name, token in settings.items()
+            for name, token in [*special.items(), *settings.items()]
             if name.endswith("_token") and token
         }
         names |= {"raise_exception": refuse, "strftime_now": datetime.datetime.now().strftime}
@@ -68,6 +73,8 @@ class Text:
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
         jinja.filters["tojson"] = lambda x, **options: json.dumps(x, ensure_ascii=False, **options)
+        # These tags only mark the assistant's text for training.
+        template = re.sub(r"(\{%[-+]?\s*(?:end)?)generation(?=\s*[-+]?%\})", r"\1with", template)
         try:
             return jinja.from_string(template).render(
                 names, messages=[{"role": "user", "content": prompt}]

@@ -5,6 +5,7 @@ value; `D` a head, which is `Half, Dh`; `I` intermediate; `V` vocabulary; `S` th
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,11 +62,13 @@ class Weights:
         self._m = ae.axes(**sizes.axes)
         progress(0, config.layers + 1)
         self.embedding = self._vocabulary("model.embed_tokens")
-        self.unembedding = self.embedding if config.is_tied else self._vocabulary("lm_head")
-        self.norm, self.rotations = self._norm("model.norm"), self._rotations()
-        self.positions = self._upload(np.arange(sizes.axes["S"], dtype=ae.i32), "S")
+        is_tied = config.is_tied and not (ctx.backend.has_values and self._has_own_head())
+        self.unembedding = self.embedding if is_tied else self._vocabulary("lm_head")
+        self.norm = self._norm("model.norm")
+        self.rotations = self._upload(self._rotations, "S, Half, Out, Dh", dtype=ae.f32)
+        self.positions = self._upload(lambda: np.arange(sizes.axes["S"]), "S", dtype=ae.i32)
         self.first_words = self._upload(
-            np.arange(ctx.chips, dtype=ae.i32) * sizes.words - 1, "P", "1"
+            lambda: np.arange(ctx.chips) * sizes.words - 1, "P", "1", ae.i32
         )
         self.layers: list[Layer] = []
         for number in range(config.layers):
@@ -73,9 +76,25 @@ class Weights:
             self.layers.append(self._layer(f"model.layers.{number}"))
         progress(config.layers + 1, config.layers + 1)
 
-    def _upload(self, array: NDArray[Any], host: str, element: str | None = None) -> ae.HbmTensor:
-        tensor = ae.HostTensor(array, self._m(host))
-        return tensor.to_hbm(self._ctx.pdma, chip="P", element=element or host.removeprefix("P, "))
+    def _has_own_head(self) -> bool:
+        """Whatever the settings say, transformers uses one that differs from the embedding."""
+        names, shape = (
+            ("lm_head", "model.embed_tokens"),
+            (self._config.vocabulary, self._config.hidden),
+        )
+        tables = (self._files.tensor(f"{name}.weight", *shape) for name in names)
+        return self._files.has("lm_head.weight") and not all(map(np.array_equal, *tables))
+
+    def _upload(
+        self, values: Callable[[], NDArray[Any]], host: str, element: str | None = None,
+        dtype: Any = ae.bf16,
+    ) -> ae.HbmTensor:  # fmt: skip
+        """A back end with no values reads no weights."""
+        ctx, stored = self._ctx, self._m(element or host.removeprefix("P, "))
+        if not ctx.backend.has_values:
+            return ae.HbmTensor.new(ctx, dtype, chip="P", element=stored)
+        tensor = ae.HostTensor(values().astype(dtype, copy=False), self._m(host))
+        return tensor.to_hbm(ctx.pdma, chip="P", element=stored)
 
     def _padded(self, array: NDArray[Any], *shape: int, dtype: Any = ae.bf16) -> NDArray[Any]:
         if array.shape == shape and array.dtype == dtype:
@@ -85,10 +104,16 @@ class Weights:
         return padded
 
     def _norm(self, name: str) -> ae.HbmTensor:
-        scales = self._files.tensor(f"{name}.weight", self._config.hidden)
-        return self._upload(self._padded(scales, self._sizes.axes["H"], dtype=ae.f32), "H")
+        def scales() -> NDArray[Any]:
+            given = self._files.tensor(f"{name}.weight", self._config.hidden)
+            return self._padded(given, self._sizes.axes["H"], dtype=ae.f32)
+
+        return self._upload(scales, "H", dtype=ae.f32)
 
     def _vocabulary(self, name: str) -> ae.HbmTensor:
+        return self._upload(partial(self._shards, name), "P, V, H")
+
+    def _shards(self, name: str) -> NDArray[Any]:
         """A chip's words lie between rows of zeros, which stand for the other chips' words."""
         config, n, words = self._config, self._sizes.axes, self._sizes.words
         table = self._files.tensor(f"{name}.weight", config.vocabulary, config.hidden)
@@ -96,18 +121,15 @@ class Weights:
         for chip, shard in enumerate(shards):
             own = table[chip * words : (chip + 1) * words]
             shard[1 : 1 + len(own), : config.hidden] = own
-        del table, own  # their pages count until they are unmapped
-        return self._upload(shards, "P, V, H")
+        return shards
 
-    def _rotations(self) -> ae.HbmTensor:
+    def _rotations(self) -> NDArray[Any]:
         """For each position, what each half of a head adds to each half of the result."""
         n = self._sizes.axes
         angles = np.outer(np.arange(n["S"]), self._config.frequencies)
         cos, sin = np.cos(angles), np.sin(angles)
         table = np.array([[cos, sin], [-sin, cos]]).transpose(2, 0, 1, 3)
-        return self._upload(
-            self._padded(table, n["S"], 2, 2, n["Dh"], dtype=ae.f32), "S, Half, Out, Dh"
-        )
+        return self._padded(table, n["S"], 2, 2, n["Dh"], dtype=ae.f32)
 
     def _layer(self, prefix: str) -> Layer:
         config, n, group = self._config, self._sizes.axes, self._sizes.group
@@ -125,18 +147,25 @@ class Weights:
         def by_columns(weights: NDArray[Any]) -> NDArray[Any]:
             return self._padded(weights, chips * n["I"], n["H"]).reshape(chips, n["I"], n["H"])
 
-        parts = (by_heads(f"self_attn.{name}", group if name == "q" else 1) for name in "qkv")
-        qkv = np.concatenate([*parts], axis=1).reshape(chips, n["QKV"], n["H"])
-        out = by_heads("self_attn.o", group).reshape(chips, n["A"], n["H"])
-        up = [by_columns(read(f"mlp.{name}", wide, hidden)) for name in ("gate", "up")]
-        empty = np.zeros(chips * n["C"] * n["S"] * n["D"], ae.bf16)
+        def qkv() -> NDArray[Any]:
+            parts = [by_heads(f"self_attn.{name}", group if name == "q" else 1) for name in "qkv"]
+            return np.concatenate(parts, axis=1).reshape(chips, n["QKV"], n["H"])
+
+        def out() -> NDArray[Any]:
+            return by_heads("self_attn.o", group).reshape(chips, n["A"], n["H"])
+
+        def up() -> NDArray[Any]:
+            parts = [by_columns(read(f"mlp.{name}", wide, hidden)) for name in ("gate", "up")]
+            return np.concatenate(parts, axis=1)
+
+        empty = partial(np.zeros, chips * n["C"] * n["S"] * n["D"], ae.bf16)
         return Layer(
             self._norm(f"{prefix}.input_layernorm"),
             self._upload(qkv, "P, QKV, H"),
             self._upload(out, "P, A, H", "H, A"),
             self._norm(f"{prefix}.post_attention_layernorm"),
-            self._upload(np.concatenate(up, axis=1), "P, Up, H"),
-            self._upload(by_columns(read("mlp.down", hidden, wide).T), "P, I, H", "H, I"),
+            self._upload(up, "P, Up, H"),
+            self._upload(lambda: by_columns(read("mlp.down", hidden, wide).T), "P, I, H", "H, I"),
             self._upload(empty, "P, C, S, D"),
             self._upload(empty, "P, C, D, S"),
         )

@@ -16,6 +16,7 @@ from accel_emu.check.instrument import Checked
 from accel_emu.check.state import ROUTINES
 from accel_emu.check.watch import Watch
 from accel_emu.ir import llvm
+from accel_emu.ir.cube_nodes import CubeKernel
 
 
 @cache
@@ -42,8 +43,8 @@ class _Launch(Runner):
 
 
 class CheckedRunner:
-    def __init__(self, checked: Checked) -> None:
-        self._compiled = Runner(checked.kernel)
+    def __init__(self, checked: Checked, kernel: CubeKernel) -> None:
+        self._compiled = Runner(kernel)
         self._routines = [_routine(x)[0] if x in checked.routines else 0 for x in ROUTINES]
 
     def __call__(
@@ -56,4 +57,4 @@ class CheckedRunner:
         is_quiet: bool,
     ) -> None:
         watch.launch["routines"] = self._routines
-        _Launch(self._compiled, on_finding, is_quiet)(grid, words + watch.words, maps)
+        _Launch(self._compiled, on_finding, is_quiet)(grid, words, maps)

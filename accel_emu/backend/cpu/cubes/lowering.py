@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property, reduce
+from typing import cast
 
-from accel_emu.backend.cpu.cubes import planes
+from accel_emu.backend.cpu.cubes import planes, tallies
 from accel_emu.backend.cpu.cubes.access import Access, interleaved
 from accel_emu.backend.cpu.cubes.flow import Flow
 from accel_emu.backend.cpu.cubes.lanes import Held, Runs, bits, has_any, lowest, scalar_of, uniform
 from accel_emu.backend.cpu.cubes.records import Outcome, Request
 from accel_emu.ir import cube_nodes, nodes, walk
 from accel_emu.ir.builder import Value
-from accel_emu.ir.cube_nodes import PLANE, PLANE_DIM, SHARED
+from accel_emu.ir.cube_nodes import COUNTERS, PLANE, PLANE_DIM, SHARED
 from accel_emu.ir.nodes import I32, I64, U32, Operand, Pointer, Register, Statement, Type
+from accel_emu.ir.tallies import COUNTS, Accesses
 
 
 class Lowering(Flow):
@@ -48,6 +50,8 @@ class Lowering(Flow):
             case cube_nodes.Probe(routine, arguments, spread):
                 words = *self._spilled(spread), *map(self._scalar, arguments)
                 self.space.probe(routine, self._scalar(PLANE), bits(self.mask), *words)
+            case cube_nodes.Tally():
+                self._tally(statement)
             case cube_nodes.Print(text, printed):
                 with self._each(statement, *printed) as (_, *own):
                     self._print(text, own)
@@ -119,6 +123,18 @@ class Lowering(Flow):
         return {
             each for statement in walk.flatten(self.kernel.body) for each in walk.used(statement)
         }
+
+    def _tally(self, tally: cube_nodes.Tally) -> None:
+        with self.b.when(has_any(mask := self.mask)):
+            if tally.index and isinstance(nbytes := tally.nbytes, nodes.Constant):
+                at = self.vector(tally.index).convert(I64) * tally.item
+                size = cast(int, nbytes.value)
+                counts = tallies.of_accesses(self.lanes, mask, at, size, tally.is_shared)
+            else:
+                counts = tallies.of_copies(mask, self.vector(tally.nbytes))
+            for column, name in enumerate(Accesses._fields[-COUNTS:], tally.row * COUNTS):
+                if name in counts:
+                    self.b.atomic("add", I64, self.memories[COUNTERS], 8 * column, counts[name])
 
     def _update(self, update: cube_nodes.Update) -> None:
         b, type, name = self.b, update.result.type, update.operation

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
-_MODULES = f"{__package__}.", "dataclasses"
+_MODULES = f"{__package__}.", "dataclasses", "functools", "contextlib"
 
 
 class Site(NamedTuple):
@@ -50,7 +50,7 @@ def user_site() -> Site:
 
 
 def _raising_site() -> Site:
-    """As `user_site`, but also past the code that a dataclass of this package generates."""
+    """As `user_site`, but also past the standard library's wrappers of this package's code."""
     frame = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(_MODULES):
         frame = frame.f_back

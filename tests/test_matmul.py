@@ -43,7 +43,14 @@ def test_any_sizes_on_any_chips(backend, sizes, chips, dtype, spec):
 @pytest.mark.parametrize("dtype", [ae.bf16, ae.i8], ids=str)
 def test_k_that_does_not_fit_is_summed_by_the_vector_engine(ctx, dtype):
     assert_product(ctx, *operands(13, 41, 20011, dtype))
-    assert ctx.trace.bytes_moved["DM -> VRF"] > 0
+    assert sum(event.operation == "to_trf" for event in ctx.trace) > ctx.chips
+
+
+def test_a_large_product_keeps_the_multipliers_busy():
+    ctx, a = ae.Context(backend="timing"), np.broadcast_to(ae.bf16.type(1), (4096, 4096))
+    profile = ae.workloads.profile_matmul(ctx, a, a)
+    assert profile.share_of_peak * profile.cycles == pytest.approx(4096**3 / (512 * 8 * 32))
+    assert profile.share_of_peak > 0.75
 
 
 def test_blocks_travel_round_the_ring(ctx):

@@ -11,6 +11,7 @@ from rich.filesize import decimal
 
 import accel_emu as ae
 from accel_emu.cli.files import FORMS, read_operand, replacing
+from accel_emu.errors import lines_of_workloads
 from accel_emu.layout.dtypes import NAMES, Array, DType, is_float
 
 _SAMPLED = 64  # rows, and columns
@@ -69,6 +70,12 @@ def _error(a: Array, b: Array, c: Array) -> str:
     return f"{error:.2g} at most, {relative:.2g} of the largest value (float64, {cells}{skipped})"
 
 
+def _estimate(chips: int, a: Array, b: Array) -> str:
+    with lines_of_workloads():
+        profile = ae.workloads.profile_matmul(ae.Context(chips, backend="timing"), a, b)
+    return f"From HBM to HBM\n{profile}"
+
+
 def matmul(
     a: Annotated[str | None, typer.Argument(metavar="A", help=FORMS + ".")] = None,
     b: Annotated[str | None, typer.Argument(metavar="B", help="As A.")] = None,
@@ -79,10 +86,18 @@ def matmul(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Save the product as a .npy file.")
     ] = None,
-    backend: Annotated[str, typer.Option(help="auto, cuda or cpu.")] = "auto",
+    backend: Annotated[
+        str, typer.Option(help="auto, cuda, cpu, or timing to profile alone.")
+    ] = "auto",
+    profile: Annotated[bool, typer.Option("--profile", help="Estimate the chips' time.")] = False,
 ) -> None:
     """Multiply two matrices on a ring of virtual chips. With no operands, use built-in ones."""
     ctx = ae.Context(chips, backend=backend)
+    if not ctx.backend.has_values:
+        if output or not profile:
+            raise ae.ArgumentError("--backend timing makes no product; use --profile, and no -o")
+        typer.echo(_estimate(chips, *_read(a, b, transpose_b)))
+        return
     with replacing(output) if output else nullcontext() as file:
         left, right = _read(a, b, transpose_b)
         dtype = ae.workloads.operand_dtype(left, right)
@@ -104,3 +119,5 @@ def matmul(
     lines |= {f"  {route}": decimal(nbytes) for route, nbytes in ctx.trace.bytes_moved.items()}
     for label, text in lines.items():
         typer.echo(f"{label:<15}{text}")
+    if profile:
+        typer.echo(f"\n{_estimate(chips, left, right)}")

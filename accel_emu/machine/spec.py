@@ -34,20 +34,20 @@ class ChipSpec:
     finish_cycles: float = 600  # after the last of each
     request_bytes: int = 256  # the book: a DMA request, and a block of HBM
     dmn_slices: int = 32  # the book: these share a DMA port
-    dma_cycles: float = 470  # fitted: to start a DMA (the book has 500)
-    dma_slice_cycles: float = 0.5  # fitted: and more for each slice
-    port_cycles: float = 2.33  # fitted: a request at one port (the book has 2)
+    dma_cycles: float = 478  # fitted: to start a DMA (the book has 500)
+    dma_slice_cycles: float = 0.63  # fitted: and more for each slice
+    port_cycles: float = 2.27  # fitted: a request at one port (the book has 2)
     hbm_bytes_per_cycle: float = 1358  # the utilisation that those schedules state
     cold_bytes: int = 512 * 2**10  # assumed: a DMA reaches that rate after so many
-    cold_cycles: float = 480  # fitted: and loses so much until then
+    cold_cycles: float = 471  # fitted: and loses so much until then
     partial_write_cycles: float = 8.8  # fitted: to part of a block (the book has 50 whole ones)
-    merge_cycles: float = 570  # fitted: each further write to one block
-    subword_merge_cycles: float = 730  # fitted: likewise, if they are not whole words
+    merge_cycles: float = 569  # fitted: each further write to one block
+    subword_merge_cycles: float = 733  # fitted: likewise, if they are not whole words
     dm_copy_cycles: float = 6.7  # one published broadcast in DM, taken to reach 256 slices
     pcie_bytes_per_cycle: float = 30  # the book
     link_bytes_per_cycle: float = 30  # assumed, as PCIe's: between chips, which is unpublished
     pass_cycles: float = 263  # fitted: to start a pass
-    vector_cycles: float = 18  # fitted: and more if it uses the Vector engine
+    vector_cycles: float = 15  # fitted: and more to commit from the Vector engine
     hop_cycles: float = 9  # fitted: each slice of an inter-slice reduction (the book has 1)
 
     def __post_init__(self) -> None:
@@ -63,3 +63,4 @@ class ChipSpec:
 
 
 RNGD = ChipSpec()
+SPEEDS = tuple(field.name for field in fields(ChipSpec) if field.type is float)

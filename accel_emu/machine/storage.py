@@ -32,6 +32,7 @@ class Storage:
     origin = 0  # the cell of the buffer at which position 0 lies
     holes: State = ()
     tenant: tuple[int, Site, Shape] | None = None  # its room, which names it in a profile
+    tenant_start = 0  # of its position 0, if it holds a view of that tenant
     claim: HbmClaim | None = None
     lease: Lease | None = None
     borrowers: "set[ref[Storage]] | None" = None  # shared by all who use the buffer

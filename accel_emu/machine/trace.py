@@ -54,9 +54,12 @@ Entry: TypeAlias = tuple[Any, ...]
 
 
 def entry_of(event: tuple[Any, ...], work: object, refs: "Sequence[Ref | None]") -> Entry:
+    if len(refs) == 2 and (to := refs[0]) and (ref := refs[1]):  # most are, and this is quicker
+        start = ref[2] + ref[0].tenant_start
+        return event, work, to[0].tenant, to[1], to[2], ref[0].tenant, ref[1], start
     entry: Entry = event, work
     for ref in refs:
-        entry += (ref[0].tenant, ref[1], ref[2]) if ref else (None, None, 0)
+        entry += (ref[0].tenant, ref[1], ref[2] + ref[0].tenant_start) if ref else (None, None, 0)
     return entry
 
 

@@ -47,7 +47,7 @@ def draw(x: StridedTile | TensorMap, path: Target) -> Any:
         cells[start : start + nbytes] = number
     lines = 1 + max((start for *_, start in shown), default=0) // _LINE
     turns = _turns(addresses, nbytes)
-    verdict = f"a {turns}-way bank conflict" if turns > 1 else "no bank conflict"
+    verdict = f"{turns}-way bank conflicts" if turns > 1 else "no bank conflict"
     title = f"Each {nbytes}-byte vector's {row} and {column}. Reading one {column} has {verdict}."
     with figure(title, 1.1 + 0.22 * lines, path) as made:
         plot, count = made.subplots(), addresses.shape[1]

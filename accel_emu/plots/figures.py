@@ -2,6 +2,7 @@
 
 import io
 import os
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -30,7 +31,7 @@ def figure(title: str, height: float, path: Target) -> Iterator[Any]:
         raise BackendError("pictures need matplotlib; install accel-emu's extra `plot`") from None
     with rc_context(_STYLE):
         made = Figure(figsize=(10, height), dpi=110, layout="constrained")
-        made.suptitle("\n".join(map(printable, title.split("\n"))), wrap=True)
+        made.suptitle("\n".join(textwrap.fill(printable(x), 115) for x in title.split("\n")))
         vars(made)["_repr_png_"] = partial(_png, made)
         yield made
         try:

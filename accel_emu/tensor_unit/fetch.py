@@ -36,7 +36,8 @@ def hold(source: Ref) -> Ref:
     alias = _alias if type(start) is int else _alias.__wrapped__  # for a symbol
     recipe, offset = alias(storage.machine.backend, shape, storage.dtype, storage.placement, start)
     held = recipe.make(storage, [(storage.buffer, storage.origin + offset)], (), storage.site)
-    held.lease, held.tenant, held.exported = storage.lease, storage.tenant, storage.exported
+    held.lease, held.exported = storage.lease, storage.exported
+    held.tenant, held.tenant_start = storage.tenant, start
     if storage.holes:
         held.holes = source.holes(shape.identity)
     return tuple.__new__(Ref, (held, shape, 0, False, None))

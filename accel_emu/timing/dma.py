@@ -109,7 +109,7 @@ def _waste(spec: ChipSpec, source: _Side, target: _Side, fixed: float, link: flo
         return f"is {writes.nbytes // writes.run_bytes:,} {kind.format(writes.run_bytes)}"
 
     if target.memory is HBM and writes.blocks()[1] > writes.count / 50:
-        if source.memory is DM and nbytes <= 16 * block:
+        if source.memory is DM and nbytes <= 16 * block and writes.span <= 2 * nbytes:
             gathering = spec.pass_cycles + most_slices + nbytes / block * spec.port_cycles
             remedy, best = "gather into one slice first", best + gathering
         else:

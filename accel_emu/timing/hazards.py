@@ -7,11 +7,12 @@ from typing import Any
 
 from accel_emu.layout import regions
 from accel_emu.layout.nest import divide
-from accel_emu.machine.shape import Memory, Shape
+from accel_emu.machine.shape import HBM, Memory, Shape
 from accel_emu.machine.spec import ChipSpec
 from accel_emu.machine.trace import Entry
 
-_MOST_VIEWS = 12  # of one tensor that are told apart; older ones count as all of it
+_MOST_VIEWS = 8  # of one tensor that are told apart; older ones count as all of it
+_MOST_USERS = 8  # beyond which a join stands for them
 _AWAITED = ("HBM -> host", "cube kernel")  # routes after which the host goes on
 
 
@@ -29,26 +30,15 @@ def _meet(one: Shape, other: Shape, gap: int) -> bool:
 
 
 class _View:
-    __slots__ = ("high", "low", "readers", "shape", "start", "writer")
+    __slots__ = ("high", "low", "shape", "start", "users")
 
     def __init__(self, shape: Shape, start: int) -> None:
         self.shape, self.start, self.low = shape, start, start % shape.pitch
-        self.high, self.writer, self.readers = self.low + _reach(shape), -1, list[int]()
+        self.high, self.users = self.low + _reach(shape), [-1]
 
-
-class _Tensor:
-    __slots__ = ("last", "old_readers", "old_writers", "room", "views")
-
-    def __init__(self) -> None:
-        self.views: dict[tuple[Shape, int], _View] = {}
-        self.old_writers = self.old_readers = -1  # joins of the forgotten views' operations
-        self.room: list[int] = []  # operations that used its memory before it
-
-    def users(self) -> list[int]:
-        found = [self.old_writers, self.old_readers]
-        for view in self.views.values():
-            found += view.writer, *view.readers
-        return found
+    def meets(self, other: "_View") -> bool:
+        later, earlier = (self, other) if self.start >= other.start else (other, self)
+        return _meet(later.shape, earlier.shape, later.start - earlier.start)
 
 
 class _Memory:
@@ -60,7 +50,8 @@ class _Memory:
 
     def take(self, nbytes: int) -> list[int]:
         self.used += nbytes
-        self.peak = max(self.peak, self.used)
+        if self.used > self.peak:
+            self.peak = self.used
         users: list[int] = []
         while nbytes > 0 and self._free:
             oldest = self._free[0]
@@ -82,12 +73,15 @@ class Hazards:
     """
 
     def __init__(self, entries: Sequence[Entry], spec: ChipSpec) -> None:
-        self.waits: list[tuple[int, ...]] = []
+        self.waits: list[Sequence[int]] = []
         self.numbers: list[int] = []
         self.barriers: list[int] = []
         sizes = {Memory.DM: spec.dm_bytes, Memory.TRF: spec.trf_bytes, Memory.VRF: spec.vrf_bytes}
         self._memories = {memory: _Memory(nbytes) for memory, nbytes in sizes.items()}
-        self._tensors: dict[int, _Tensor] = {}
+        # A list of users has the last writer, and then the readers since. Each tensor has one for
+        # all of itself; if it has views, that stands for the forgotten ones.
+        self._users: dict[int, list[int]] = {}
+        self._views: dict[int, dict[tuple[Shape, int], _View]] = {}
         self._survey(entries)
         self._barrier = -1
         for number, entry in enumerate(entries):
@@ -100,26 +94,23 @@ class Hazards:
 
     def _survey(self, entries: Sequence[Entry]) -> None:
         """Finds each tensor's last use. One that is read first was there from the start."""
-        self._last: dict[int, int] = {}
-        self._written = {id(entry[2]) for entry in entries if len(entry) > 2 and entry[2]}
+        self._written = {id(entry[2]) for entry in entries if len(entry) > 2}
+        last = self._last = dict[int, int]()
         for number, entry in enumerate(entries):
-            for tenant in entry[5::3]:
-                if tenant and id(tenant) not in self._last:
-                    self._admit(tenant)
-                self._last[id(tenant)] = number
-            if len(entry) > 2:
-                self._last[id(entry[2])] = number
+            for at in range(len(entry) - 3, 0, -3):
+                if tenant := entry[at]:
+                    if at > 2 and id(tenant) not in last:
+                        self._admit(tenant)
+                    last[id(tenant)] = number
 
-    def _admit(self, tenant: Any) -> _Tensor:
-        tensor = self._tensors[id(tenant)] = _Tensor()
-        if memory := self._memories.get(tenant[2].memory):
-            tensor.room = memory.take(tenant[0])
-        return tensor
+    def _admit(self, tenant: Any) -> list[int]:
+        """Its first write waits for those who used its room before."""
+        memory = self._memories.get(tenant[2].memory)
+        users = self._users[id(tenant)] = [-1, *memory.take(tenant[0])] if memory else [-1]
+        return users
 
     def _node(self, number: int, waits: Sequence[int]) -> int:
-        distinct = set(waits)
-        distinct.discard(-1)
-        self.waits.append(tuple(distinct))
+        self.waits.append([each for each in waits if each >= 0])
         self.numbers.append(number)
         return len(self.numbers) - 1
 
@@ -130,51 +121,53 @@ class Hazards:
     def _add(self, number: int, entry: Entry) -> None:
         waits, touched = [self._barrier], []
         for at in range(2, len(entry), 3):
-            tenant, shape, start = entry[at : at + 3]
-            if not tenant or (shape.memory is Memory.HBM and id(tenant) not in self._written):
+            if not (tenant := entry[at]):
                 continue
-            tensor = self._tensors.get(id(tenant)) or self._admit(tenant)
-            view = self._view(tensor, shape, int(start))
-            waits.append(tensor.old_writers)
+            shape, key = entry[at + 1], id(tenant)
+            if key not in self._written and shape.memory is HBM:
+                continue
+            users = self._users.get(key) or self._admit(tenant)
             if at == 2:
-                waits += tensor.old_readers, *tensor.room
-            for other in tensor.views.values():
-                if other is view or _overlap(view, other):
-                    waits.append(other.writer)
-                    if at == 2:
-                        waits += other.readers
-            touched.append((at, tenant, view))
-        node = self._node(number, waits)
-        for at, _, view in touched:
-            if at == 2:
-                view.writer, view.readers = node, []
+                waits += users
             else:
-                view.readers.append(node)
-        for _, tenant, _ in touched:
-            done = self._tensors.pop(id(tenant), None) if self._last[id(tenant)] == number else None
-            if done and (memory := self._memories.get(tenant[2].memory)):
-                memory.give_back(tenant[0], self._few(done.users()))
+                waits.append(users[0])
+            if shape is not tenant[2] or entry[at + 2] or key in self._views:
+                users = self._wait_for_views(key, shape, int(entry[at + 2]), at == 2, waits)
+            elif len(users) > _MOST_USERS:
+                users[1:] = [self._node(-1, users[1:])]
+            touched.append((at, key, tenant, users))
+        node = self._node(number, waits)
+        for at, key, tenant, users in touched:
+            if at == 2:
+                users[:] = (node,)
+            else:
+                users.append(node)
+            if self._last[key] == number:
+                self._release(tenant)
 
-    def _few(self, nodes: list[int]) -> list[int]:
-        return nodes if len(nodes) < 8 else [self._node(-1, nodes)]
+    def _release(self, tenant: Any) -> None:
+        users, views = self._users.pop(id(tenant), None), self._views.pop(id(tenant), None)
+        if users and (memory := self._memories.get(tenant[2].memory)):
+            for view in views.values() if views else ():
+                users += view.users
+            memory.give_back(
+                tenant[0], users if len(users) < _MOST_USERS else [self._node(-1, users)]
+            )
 
-    def _view(self, tensor: _Tensor, shape: Shape, start: int) -> _View:
-        views = tensor.views
-        if view := views.get((shape, start)):
-            view.readers = self._few(view.readers)
-            return view
-        if len(views) >= _MOST_VIEWS:
-            old = [views.pop(key) for key in list(views)[: _MOST_VIEWS // 2]]
-            readers = [node for each in old for node in each.readers]
-            tensor.old_writers = self._node(-1, [tensor.old_writers, *(x.writer for x in old)])
-            if readers:
-                tensor.old_readers = self._node(-1, [tensor.old_readers, *readers])
-        view = views[shape, start] = _View(shape, start)
-        return view
-
-
-def _overlap(one: _View, other: _View) -> bool:
-    if one.high < other.low or other.high < one.low:
-        return False
-    later, earlier = (one, other) if one.start >= other.start else (other, one)
-    return _meet(later.shape, earlier.shape, later.start - earlier.start)
+    def _wait_for_views(
+        self, key: int, shape: Shape, start: int, writes: bool, waits: list[int]
+    ) -> list[int]:
+        """Adds to `waits`, and gives the view's own users."""
+        views = self._views.setdefault(key, {})
+        own = views.get((shape, start)) or views.setdefault((shape, start), _View(shape, start))
+        low, high = own.low, own.high
+        for view in views.values():
+            if view is own or (view.low <= high and low <= view.high and own.meets(view)):
+                waits += view.users if writes else view.users[:1]
+        if len(own.users) > _MOST_USERS:
+            own.users[1:] = [self._node(-1, own.users[1:])]
+        if len(views) > _MOST_VIEWS:
+            old = [self._users[key], *(views.pop(x).users for x in [*views][: _MOST_VIEWS // 2])]
+            writers, readers = [x[0] for x in old], [node for x in old for node in x[1:]]
+            old[0][:] = [self._node(-1, nodes) for nodes in (writers, readers) if nodes]
+        return own.users

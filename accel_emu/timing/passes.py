@@ -63,6 +63,7 @@ def _transpose_steps(before: Flow, after: Flow) -> int:
 def of_pass(spec: ChipSpec, ending: Ending, corner: int) -> Cost:
     steps, names = dict[str, int](), {after.stage for _, after in _stages(ending.flow)}
     startup, units, peak = spec.pass_cycles, [ending.flow.engine], 0.0
+    commits = ending.flow.shape.memory is Memory.DM
     for before, after in _stages(ending.flow):
         if (name := after.stage) == "fetch":
             steps[name], size = _fetch_steps(spec, before, after)
@@ -82,8 +83,8 @@ def of_pass(spec: ChipSpec, ending: Ending, corner: int) -> Cost:
             lanes = spec.clusters * max(spec.slice_counts) * spec.lanes
             peak = product.identity.cells * BITS[before.dtype] / 8 / (2 * spec.flit_bytes * lanes)
     if "vector_init" in names:
-        startup, units = startup + spec.vector_cycles, [*units, "vector"]
-    if ending.flow.shape.memory is not Memory.DM and "sub" not in units:
+        startup, units = startup + spec.vector_cycles * commits, [*units, "vector"]
+    if not commits and "sub" not in units:
         units.append("sub")  # which writes the register files
     chips, most = chips_of(ending.flow.shape, corner), max(steps.values())
     others = max(count for name, count in steps.items() if name != "fetch")

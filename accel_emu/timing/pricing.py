@@ -19,16 +19,15 @@ def _chip_stride(shape: Shape) -> int:
 
 class Pricing:
     def __init__(self, spec: ChipSpec, chips: int, host: bool) -> None:
-        self._with_host = host
+        self._with_host, self._period = host, 2 * spec.request_bytes
         self._spec, self._chips, self._known = spec, chips, dict[Any, Cost]()
 
     def __call__(self, entry: Entry) -> Cost:
         """Entries that differ only in offsets, and not in their alignment, share a cost."""
-        engine, period = entry[0][1], 2 * self._spec.request_bytes
-        key: Any = engine, entry[1], *entry[3:8:3]
-        if any(starts := entry[4:8:3]):
-            for shape, start in zip(entry[3:8:3], starts, strict=True):
-                key += (start // _chip_stride(shape), start % period) if start else (0, 0)
+        key: Any = entry[0][1], entry[1], entry[3:8:3]
+        for at in (4, 7):
+            if at < len(entry) and (start := entry[at]):
+                key += at, start // _chip_stride(entry[at - 1]), start % self._period
         if (cost := self._known.get(key)) is None:
             cost = self._known[key] = self._find(entry)
         return cost

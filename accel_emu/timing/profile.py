@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
 from accel_emu.errors import ArgumentError
 from accel_emu.ir.tallies import Accesses, totalled
 from accel_emu.machine.machine import Machine
+from accel_emu.machine.spec import SPEEDS
 from accel_emu.machine.trace import Entry
 from accel_emu.tables import as_html, as_text
 from accel_emu.timing import pictures, reports, trace_files
@@ -116,6 +118,15 @@ class Profile:
         """What cube kernels did to memory, by line. These are counts, and not estimates."""
         launches = (entry[1] for entry in self._entries if entry[0][1] == "cube")
         return totalled(each for launch in launches for each in launch.accesses)
+
+    def with_speeds(self, **constants: float) -> "Profile":
+        """The same run under other constants of the cycle model, such as `link_bytes_per_cycle`."""
+        if unknown := constants.keys() - SPEEDS:
+            raise ArgumentError(f"{', '.join(unknown)} is not among {', '.join(SPEEDS)}")
+        other = Profile.__new__(Profile)
+        other.spec, other.chips = replace(self.spec, **constants), self.chips  # type: ignore[arg-type]
+        other._log, other._with_host, other._machine = [*self._entries], self._with_host, None
+        return other
 
     def compare(self, other: "Profile") -> reports.Comparison:
         """This one as the baseline, beside another."""

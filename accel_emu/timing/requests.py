@@ -88,6 +88,7 @@ class Requests:
         self.distinct_bytes = math.prod(own) * runs.nbytes
         self.slices = regions.listed([runs.nest.select(SLICE + side).without_repeats(0)])[:, 0]
         offsets = runs.nest.offsets[side], *(strides[side] for _, strides in runs.nest.loops)
+        self.span = runs.nest.last(side) - runs.nest.offsets[side] + runs.nbytes
         self.alignment = math.gcd(runs.nbytes, *offsets)
 
     def _starts(self) -> Array:

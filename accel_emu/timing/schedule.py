@@ -11,7 +11,7 @@ class Times(NamedTuple):
 
 
 def schedule(
-    cycles: Sequence[int], units: Sequence[tuple[int, ...]], waits: Sequence[tuple[int, ...]]
+    cycles: Sequence[int], units: Sequence[tuple[int, ...]], waits: Sequence[Sequence[int]]
 ) -> Times:
     """Tasks wait only for earlier ones. Each queues at its first unit, and holds them all."""
     count, width = len(cycles), 1 + max(map(max, filter(None, set(units))), default=0)

@@ -3,8 +3,8 @@
 Chip `p` keeps its own rows of A. The columns of B are cut into one block for each chip, and the
 blocks travel round the ring, so that after `chips` steps every chip has met them all.
 
-Axes: `P` is the chip and `R` the block of columns. `Mb`, `Ms` and `Mt` are a chip's passes, slices
-and the rows in a slice; likewise for `N` and `K`.
+Axes: `P` is the chip and `R` the block of columns. `Mb`, `Mc`, `Ms` and `Mt` are a chip's passes,
+clusters and slices, and the rows that a slice multiplies; likewise for `N` and `K`.
 """
 
 import math
@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import accel_emu as ae
-from accel_emu.workloads.linear_layers import contract, grid
-from accel_emu.workloads.passes import Term
-from accel_emu.workloads.tiling import Tiling, choose
+from accel_emu.workloads.linear_layers import products
+from accel_emu.workloads.passes import Term, committed, pair
+from accel_emu.workloads.ring_tiling import RingTiling, choose
 
 _NATIVE = (ae.bf16, ae.f8e4m3, ae.f8e5m2, ae.i8, ae.i4)
 
@@ -53,6 +53,31 @@ def matmul(ctx: ae.Context, a: Any, b: Any) -> NDArray[Any]:
 
     Floats are rounded to bf16, unless both operands have the same f8 type.
     """
+    c, m, n, is_transposed = _on_chips(ctx, a, b)
+    if not isinstance(c, ae.HbmTensor):
+        return np.zeros((m, n), c)
+    element = "Mb, Mc, Ms, Mt, R, Nb, Nc, Ns, Nt"
+    if c.chip.size * c.element.size == m * n and not is_transposed:
+        return c.to_host(ctx.pdma, element=f"P, {element}").numpy().reshape(m, n)
+    # A chip at a time, so that the padded product is never on the host beside the result.
+    product = np.empty((n, m) if is_transposed else (m, n), c.dtype)
+    rest = product.T if is_transposed else product
+    for chip in range(ctx.chips):
+        part = c.view().chip_tile(chip).to_host(ctx.pdma, element=element).numpy()
+        rows = part.reshape(math.prod(part.shape[:4]), -1)[: len(rest), :n]
+        rest[: len(rows)], rest = rows, rest[len(rows) :]
+    return product
+
+
+def profile_matmul(ctx: ae.Context, a: Any, b: Any) -> ae.Profile:
+    """The chips' part of `matmul`, with none of PCIe's. It also serves `backend="timing"`."""
+    with ctx.profile(host=False) as profile:
+        _on_chips(ctx, a, b)
+    return profile
+
+
+def _on_chips(ctx: ae.Context, a: Any, b: Any) -> tuple[Any, int, int, bool]:
+    """The padded product (or its type, if nothing is summed), its own sizes, and whether it is transposed."""
     if not isinstance(ctx, ae.Context):
         raise ae.ArgumentError(f"matmul takes an ae.Context first, not a {type(ctx).__name__}")
     a, b = ae.as_numpy(a), ae.as_numpy(b)
@@ -63,11 +88,11 @@ def matmul(ctx: ae.Context, a: Any, b: Any) -> NDArray[Any]:
     dtype = operand_dtype(a, b)
     (m, k), n = a.shape, b.shape[1]
     if 0 in (m, n, k):
-        return np.zeros((m, n), _result_dtype(dtype))
+        return _result_dtype(dtype), m, n, False
     # Columns fill whole lanes on every chip, so a narrow B pads less as the left operand.
     if n < min(m, ctx.spec.lanes * ctx.chips):
-        return np.ascontiguousarray(_multiply(ctx, b.T, a.T, dtype).T)
-    return np.ascontiguousarray(_multiply(ctx, a, b, dtype))
+        return _multiply(ctx, b.T, a.T, dtype), n, m, True
+    return _multiply(ctx, a, b, dtype), m, n, False
 
 
 def _result_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -76,21 +101,24 @@ def _result_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 def _multiply(
     ctx: ae.Context, a: NDArray[Any], b: NDArray[Any], dtype: np.dtype[Any]
-) -> NDArray[Any]:
+) -> ae.HbmTensor:
     (m, k), n, chips = a.shape, b.shape[1], ctx.chips
     bits = 4 if dtype == ae.i4 else 8 * dtype.itemsize
-    tiling = choose(ctx.spec, -(-m // chips), -(-n // chips), k, bits)
-    cuts = zip("MNK", (tiling.m, tiling.n, tiling.k), strict=True)
-    sizes = {name + part: size for name, cut in cuts for part, size in zip("bst", cut, strict=True)}
+    tiling = choose(ctx.spec, -(-m // chips), -(-n // chips), k, bits, chips)
+    sizes = {"Kb": tiling.k.blocks, "Kt": tiling.k.tile}
+    for name, (blocks, slices, tile), clusters in zip(
+        "MN", tiling[:2], tiling.clusters, strict=True
+    ):
+        parts = {"b": blocks, "c": clusters, "s": slices // clusters, "t": tile}
+        sizes |= {name + part: size for part, size in parts.items()}
     axes = ae.axes(P=chips, R=chips, **sizes)
 
     # The result comes first, so that a product that is too large is refused before any upload.
-    columns = "R, Nb, Ns, Nt"
-    c = ae.HbmTensor.new(
-        ctx, _result_dtype(dtype), chip="P", element=axes(f"Mb, Ms, Mt, {columns}")
-    )
-    a_hbm = _upload(ctx, a, dtype, axes("P, Mb, Ms, Mt, Kb, Kt"), "Mb, Kb, Ms, Mt, Kt")
-    b_hbm = _upload(ctx, b.T, dtype, axes("P, Nb, Ns, Nt, Kb, Kt"), "Nb, Kb, Ns, Nt, Kt")
+    # Each slice's tile is consecutive in it, since HBM is slow to write part of a block.
+    tiles = axes("Mb, R, Nb, Mc, Nc, Ms, Ns, Mt, Nt")
+    c = ae.HbmTensor.new(ctx, _result_dtype(dtype), chip="P", element=tiles)
+    a_hbm = _upload(ctx, a, dtype, axes("P, Mb, Mc, Ms, Mt, Kb, Kt"), "Mb, Kb, Mc, Ms, Mt, Kt")
+    b_hbm = _upload(ctx, b.T, dtype, axes("P, Nb, Nc, Ns, Nt, Kb, Kt"), "Nb, Kb, Nc, Ns, Nt, Kt")
 
     for step in range(chips):
         for row, column in np.ndindex(tiling.m.blocks, tiling.n.blocks):
@@ -102,10 +130,7 @@ def _multiply(
                 sums.view().chip_tile(chip).to_hbm_view(ctx.tdma, slot)
         if step + 1 < chips:
             b_hbm = ctx.tdma.hbm_chip_shuffle(b_hbm, [*range(1, chips), 0])
-
-    del a_hbm, b_hbm, a_rows, sums  # their memory serves the download
-    padded = c.to_host(ctx.pdma, element=f"P, Mb, Ms, Mt, {columns}").numpy()
-    return padded.reshape(chips * tiling.m.size, -1)[:m, :n]
+    return c
 
 
 def _upload(
@@ -123,16 +148,34 @@ def _upload(
     )
 
 
-def _block(ctx: ae.Context, tiling: Tiling, a_rows: Any, b_columns: Any) -> ae.DmTensor:
+def _block(ctx: ae.Context, tiling: RingTiling, a_rows: Any, b_columns: Any) -> ae.DmTensor:
     """Multiplies a block of A's rows by a block of B's columns, on every chip at once."""
-    where = grid(ctx.spec, Term("Ms", tiling.m.slices), "Ns", tiling.slices)
     terms = Term("Mt", tiling.m.tile), Term("Nt", tiling.n.tile), Term("Kt", tiling.k.tile)
-    sums = None
+    ring, rings = tiling.ring, f"Ms # {max(ctx.spec.slice_counts) // tiling.ring}"
+    (turns, row), (piece, cells) = (
+        terms[0].split(ring // tiling.pieces),
+        terms[2].split(tiling.k.tile // tiling.pieces),
+    )
+    grid, sums = f"{rings}, Ns # {ring}", None
     for part in range(tiling.k.blocks):
-        a, b = (
-            view.tile(part, index="Kb").to_dm(ctx.tdma, **where, element=f"{term}, Kt")
-            for view, term in zip((a_rows, b_columns), terms, strict=False)
+        a = a_rows.tile(part, index="Kb").to_dm(
+            ctx.tdma,
+            cluster="Mc, Nc",
+            slice=f"{rings}, {row}, {piece}",
+            element=f"{turns}, {cells}",
         )
-        sums = contract(ctx, a, b, terms, sums)
+        b = b_columns.tile(part, index="Kb").to_dm(
+            ctx.tdma, cluster="Mc, Nc", slice=grid, element="Nt, Kt"
+        )
+        rows = ctx.main.begin(a).fetch(time=turns.text, packet=cells.text)
+        rows = rows.switch(ae.SwitchConfig.Broadcast1(slice1=ring, slice0=1), slice=grid)
+        new = products(ctx, rows, b, terms).commit_trim().commit(element="Mt, Nt")
+        sums = new if sums is None else _added(ctx, sums, new)
+        del new  # its memory serves the next block
     assert sums is not None
     return sums
+
+
+def _added(ctx: ae.Context, x: ae.DmTensor, y: ae.DmTensor) -> ae.DmTensor:
+    add = ae.ClipBinaryOpI32.ADD_FXP if x.dtype == ae.i32 else ae.ClipBinaryOpF32.ADD
+    return committed(pair(ctx.main, x, y).vector_clip_zip(add), x.dtype, x.element)

@@ -32,8 +32,8 @@ class Log:
         tenants = lasting + [each and (*each,) for each in self._tenants[len(lasting) :]]
         found = []
         for event, model in zip(events, self._models, strict=False):
-            entry = [event, *model[1:]]
-            entry[2::3] = map(tenants.__getitem__, model[2::3])
-            entry[4::3] = map(values.__getitem__, model[4::3])
-            found.append(tuple(entry))
+            entry: Entry = event, model[1]
+            for at in range(2, len(model), 3):
+                entry += tenants[model[at]], model[at + 1], values[model[at + 2]]
+            found.append(entry)
         return found

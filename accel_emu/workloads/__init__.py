@@ -17,7 +17,7 @@ __all__ = [
     "conv2d",
     "matmul",
     "operand_dtype",
-    "profile_matmul",
     "patches",
+    "profile_matmul",
     "reduce_scatter",
 ]

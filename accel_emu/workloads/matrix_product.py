@@ -77,7 +77,7 @@ def profile_matmul(ctx: ae.Context, a: Any, b: Any) -> ae.Profile:
 
 
 def _on_chips(ctx: ae.Context, a: Any, b: Any) -> tuple[Any, int, int, bool]:
-    """The padded product (or its type, if nothing is summed), its own sizes, and whether it is transposed."""
+    """The padded product (or an empty one's type), its own sizes, and whether it is transposed."""
     if not isinstance(ctx, ae.Context):
         raise ae.ArgumentError(f"matmul takes an ae.Context first, not a {type(ctx).__name__}")
     a, b = ae.as_numpy(a), ae.as_numpy(b)

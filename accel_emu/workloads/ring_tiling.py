@@ -14,7 +14,7 @@ _MOST_SUMS = 1 << 23  # in one pass on all chips, which bounds the host's memory
 
 
 class RingTiling(NamedTuple):
-    """The slices of a ring have the same rows and their own columns. Each loads part of the rows."""
+    """The slices of a ring have the same rows and their own columns. Each loads a part of A."""
 
     m: Cut
     n: Cut

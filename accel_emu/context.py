@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from accel_emu.backend.base import Backend
 from accel_emu.machine.machine import Machine
@@ -18,7 +19,8 @@ class Context(Machine):
 
     `backend` is "cpu", "cuda", "auto", or "timing" for none of the data. `check=False` turns off
     the tracking of races and undefined values; the hardware's rules always hold. `exact=True`
-    sums a contraction's floats in the chip's order, instead of the matrix library's.
+    sums a contraction's floats in the chip's order, instead of the matrix library's. With an
+    mpi4py communicator as `comm`, each rank holds some of the chips: its `local_chips`.
     """
 
     def __init__(
@@ -29,8 +31,9 @@ class Context(Machine):
         spec: ChipSpec = RNGD,
         check: bool = True,
         exact: bool = False,
+        comm: Any = None,
     ) -> None:
-        super().__init__(chips, backend, spec, check, exact)
+        super().__init__(chips, backend, spec, check, exact, comm)
         self.pdma, self.tdma = DmaContext(self, "pdma"), DmaContext(self, "tdma")
         self.main, self.sub = TuContext(self, "main"), TuContext(self, "sub")
         for watch in _watchers:

@@ -130,6 +130,10 @@ class DeadlockError(EmulatorError):
     """A kernel waits for something that can never happen. `waiters` says who waits for what."""
 
 
+class RankMismatchError(EmulatorError):
+    """The ranks of an MPI job do different things. `steps` has each one's, with its line."""
+
+
 class ArgumentError(EmulatorError, ValueError):
     """An argument has the wrong kind or value, whatever the hardware."""
 

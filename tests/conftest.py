@@ -27,7 +27,20 @@ settings.load_profile("seeded")
 BACKENDS = os.environ.get("ACCEL_EMU_TEST_BACKENDS", "cpu,twin" + ",cuda" * (gpu_count() > 0))
 
 
+def spread_over_ranks():
+    """Under mpiexec, every context that has enough chips spreads them over the ranks."""
+    from mpi4py import MPI
+
+    def init(self, chips=1, plain=ae.Context.__init__, **options):
+        is_enough = isinstance(chips, int) and chips >= MPI.COMM_WORLD.size
+        plain(self, chips, **{"comm": MPI.COMM_WORLD if is_enough else None} | options)
+
+    ae.Context.__init__ = init
+
+
 def pytest_configure(config):
+    if os.environ.get("ACCEL_EMU_TEST_MPI"):
+        spread_over_ranks()
     # Compiled kernels stay out of the user's cache, and downloaded models stay in it.
     home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     os.environ.setdefault("HF_HOME", str(Path(home, "huggingface")))

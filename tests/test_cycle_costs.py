@@ -134,6 +134,32 @@ def test_following_the_advice_saves_about_what_it_says():
     assert before.compare(after).saving == pytest.approx(advice.saving, rel=0.05)
 
 
+def test_copies_for_two_clusters_get_no_advice_to_switch():
+    def work(ctx):
+        x = ae.HbmTensor.new(ctx, ae.i8, element=ae.axes(S=256, E=1 << 16)("S, E"))
+        x.to_dm(ctx.tdma, cluster="2", slice="S", element="E")
+
+    assert not only_event(work)[1].advice
+
+
+def test_a_transposing_move_costs_a_partial_write_for_each_cell():
+    def work(ctx):
+        x = ae.HbmTensor.new(ctx, ae.i8, element=ae.axes(A=1024, B=1024)("A, B"))
+        x.to_hbm(ctx.tdma, element="B, A")
+
+    each = only_event(work)[0].cycles / 2**20
+    assert each == pytest.approx(ae.RNGD.partial_write_cycles, rel=0.05)
+
+
+def test_an_all_reduce_sends_each_chips_bytes_about_twice():
+    def work(ctx):
+        x = ae.HbmTensor.new(ctx, ae.f32, chip="P", element=ae.axes(P=64, E=1 << 22)("E"))
+        ae.workloads.all_reduce(ctx, x)
+
+    _, p = only_event(work, 64, link_bytes_per_cycle=np.int64(32))
+    assert p.cycles == pytest.approx(2 * 2**24 / 32, rel=0.05) and "Assumed between" in str(p)
+
+
 def test_other_advice():
     def broadcast(ctx):
         x = ae.HbmTensor.new(ctx, ae.i8, element=ae.axes(S=256, E=8192)("E"))
@@ -149,7 +175,7 @@ def test_other_advice():
             x.view().tile(row, index="R").to_dm(ctx.tdma, **WIDE, element="E")
 
     for work, finding in [
-        (broadcast, "reads the same bytes 256 times"),
+        (broadcast, "reads the same bytes for 256 slices"),
         (narrow, "uses 1 of a cluster's 256 slices"),
         (piecemeal, "starts 50 times"),
     ]:

@@ -30,6 +30,11 @@ def test_a_tensor_over_its_chips_clusters_and_slices(tmp_path):
     assert (tmp_path / "x.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_tile_is_drawn_on_its_own_chips():
+    rows = images(ae.plot(tensor().view().chip_tile(2)))[0]
+    assert (~rows.mask[:, 0]).tolist() == [False] * 4 + [True] * 2
+
+
 def test_a_huge_mapping_shows_its_start():
     _, columns = images(ae.plot(ae.axes(R=1 << 30, C=1 << 30)("R, C")))
     assert columns.tolist() == [[*range(256)]] * 64

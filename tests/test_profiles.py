@@ -9,7 +9,7 @@ import weakref
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
@@ -50,6 +50,11 @@ copies = st.tuples(
 
 
 @settings(max_examples=60)
+@example(
+    [(1, 0, 1, 1, 1, None, "tdma")]
+    + [(1, row, 2, 0, 1, None, "sub") for row in range(2, 8)]
+    + [(1, 9, 1, 0, 1, None, "tdma"), (1, 0, 3, 0, 1, None, "main")]
+)
 @given(st.lists(copies, min_size=1, max_size=40))
 def test_a_schedule_keeps_the_programs_meaning(program):
     ctx, touched = ae.Context(2, backend="timing"), []
@@ -142,6 +147,8 @@ def test_every_kind_of_operation_has_an_event_on_the_timing_back_end():
             all_reduce(ctx, x)
         assert sum(x.nbytes for x in p.events) == ctx.trace.bytes_moved.total()
         assert len(p.events) >= len(ctx.trace) and all(event.cycles > 0 for event in p.events)
+        routes = {event.operation: event.route for event in p.events}
+        assert (routes["dma_gather_scaled"], routes["dma_scatter"]) == ("HBM -> DM", "DM -> HBM")
         return p.events
 
     assert events("timing") == events("cpu")
@@ -246,7 +253,7 @@ def test_names_stay_text(tmp_path):
 def test_two_profiles_are_compared():
     slow, fast = published.profile("gemv"), published.profile("rmsnorm")
     comparison = slow.compare(fast)
-    assert comparison.speedup == slow.cycles / fast.cycles
+    assert comparison.speedup == pytest.approx(slow.cycles / fast.cycles)
     for text in (str(comparison), comparison._repr_html_()):
         assert "Estimate" in text and f"{slow.cycles:,}" in text and f"{fast.cycles:,}" in text
 

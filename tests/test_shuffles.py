@@ -31,6 +31,7 @@ def test_all_four_shuffles(ctx, dtype, chips, clusters):
         assert_same_bits(download(ctx, other, "P, C, S, E"), values[:, clusters])
 
 
+@pytest.mark.one_process
 def test_shuffle_of_a_window_of_a_partly_replicated_load(ctx):
     values, hbm = filled(ctx, m("C, E"), chip="2, C", element="E")
     dm = hbm.to_dm(ctx.tdma, cluster="2", slice="S", element="E")

@@ -40,6 +40,7 @@ def test_every_dtype_keeps_its_bits_through_every_level(ctx, dtype):
     assert_same_bits(back.numpy(), values.transpose(2, 0, 1))
 
 
+@pytest.mark.one_process
 def test_array_shows_the_physical_layout(ctx):
     m = ae.axes(A=8, B=128, C=3)
     values, hbm = filled(ctx, m("A, B, C"), chip="A / 2", element="A % 2, B, C # 4")
@@ -53,6 +54,7 @@ def test_array_shows_the_physical_layout(ctx):
         dm.shard(4)
 
 
+@pytest.mark.one_process
 def test_four_bit_values_are_packed_low_half_first(ctx):
     m = ae.axes(A=4)
     hbm = ae.HostTensor(np.array([1, -2, 3, 7], ae.i4), m("A")).to_hbm(ctx.pdma, element="A")
@@ -80,6 +82,7 @@ def test_a_load_is_independent_of_its_source(ctx):
     assert (download(ctx, first, "A, B") == 7).all()
 
 
+@pytest.mark.one_process
 def test_an_array_outlives_its_tensor(ctx):
     m = ae.axes(A=1 << 18)
     values, hbm = filled(ctx, m("A"))
@@ -91,6 +94,7 @@ def test_an_array_outlives_its_tensor(ctx):
     assert_same_bits(result, values)
 
 
+@pytest.mark.one_process
 def test_replicas_that_come_to_differ_stay_on_their_chips(ctx):
     m = ae.axes(A=8)
     values, hbm = filled(ctx, m("A"), chip="4")

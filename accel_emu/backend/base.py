@@ -24,6 +24,7 @@ class Buffer:
     memory: Any  # what keeps the bytes alive
     pointer: int
     nbytes: int
+    skipped: int = 0  # the bytes from `pointer` to the memory, which other ranks hold
 
 
 Operand: TypeAlias = tuple[Buffer, int]  # and the cell that the plan's addresses count from
@@ -117,6 +118,7 @@ class Gemm(NamedTuple):
     k: int
     first: int
     stop: int
+    first_batch: int = 0
 
 
 class Backend(ABC):
@@ -130,6 +132,23 @@ class Backend(ABC):
     @abstractmethod
     def allocate(self, nbytes: int) -> Buffer:
         """Memory with arbitrary contents, aligned to 16 bytes and padded to a multiple of 16."""
+
+    def allocate_part(self, nbytes: int, skipped: int) -> Buffer:
+        buffer = self.allocate(nbytes)
+        buffer.pointer, buffer.skipped = buffer.pointer - skipped, skipped
+        return buffer
+
+    @property
+    def real(self) -> "Backend":
+        """Itself, past any recording."""
+        return self
+
+    def recorded(self, command: Command) -> Command:
+        """A command of the caller's own, which a recording must keep too."""
+        return command
+
+    def depends_on_data(self) -> None:  # noqa: B027
+        """Says that the next call may issue other commands, so this one cannot be replayed."""
 
     @abstractmethod
     def from_host(self, array: Array) -> tuple[Buffer, tuple[int, ...]]:
@@ -152,11 +171,19 @@ class Backend(ABC):
 
     def index_values(self, buffer: Buffer) -> Array:
         """A buffer's i32 values, to be read only. It waits for the device only if it must."""
-        return self.to_host(buffer).view(np.int32)
+        values = self.to_host(buffer).view(np.int32)
+        return np.pad(values, (buffer.skipped // 4, 0)) if buffer.skipped else values
 
     @abstractmethod
     def expose(self, buffer: Buffer, dtype: DType, shape: tuple[int, ...]) -> Any:
         """The buffer itself as an array of the back end's library."""
+
+    def expose_part(self, buffer: Buffer, dtype: DType, start: int, shape: tuple[int, ...]) -> Any:
+        """From a cell on, which counts from the buffer's pointer."""
+        start, cells = start - buffer.skipped // dtype.itemsize, math.prod(shape)
+        if not (start and cells):
+            return self.expose(buffer, dtype, shape)
+        return self.expose(buffer, dtype, (start + cells,))[start:].reshape(shape)
 
     @abstractmethod
     def command(self, plan: Plan, program: Program) -> Command:
@@ -168,7 +195,9 @@ class Backend(ABC):
         self.command(plan, program)(operands, scalars)
 
     def zero(self, buffer: Buffer) -> None:
-        self.map(flat(-(-buffer.nbytes // 8), 1), Program((64,)), [(buffer, 0)], [0])
+        self.map(
+            flat(-(-buffer.nbytes // 8), 1), Program((64,)), [(buffer, buffer.skipped // 8)], [0]
+        )
 
     def upload(self, words: Array) -> Buffer:
         """A copy of an array of 32-bit values."""

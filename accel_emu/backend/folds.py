@@ -175,7 +175,7 @@ def build(tree: Tree, program: Program, on_gpu: bool) -> tuple[Kernel, int]:
 def command_of(
     plan: Plan, program: Program, launches_of: Callable[[Tree, Starts], Iterable[Command]]
 ) -> Command:
-    found = sequences.trees(plan.nests, len(program.bits))
+    found = sequences.trees(plan.nests, len(program.bits)) if plan.nests else {}
     launches = [each for tree, starts in found.items() for each in launches_of(tree, starts)]
 
     def command(operands: Sequence[Operand], scalars: Sequence[int]) -> None:

@@ -3,13 +3,16 @@
 import importlib.util
 import os
 import warnings
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 from accel_emu.backend.base import Backend
 from accel_emu.backend.timing import TimingBackend
 from accel_emu.errors import ArgumentError, BackendError
 
 _VARIABLE = "ACCEL_EMU_BACKEND"
+_local_rank: list[int] = []  # under MPI
 
 
 def select(choice: str | Backend) -> Backend:
@@ -23,6 +26,14 @@ def select(choice: str | Backend) -> Backend:
     if choice not in (makers := {"cpu": _cpu, "cuda": _cuda, "timing": _timing}):
         raise ArgumentError(f"{asked} names no back end; use 'auto', 'cuda', 'cpu' or 'timing'")
     return makers[choice](f"{asked} asks for it")
+
+
+def share_host(local_rank: int, gather: Callable[[Any], list[Any]]) -> None:
+    """Takes one process's share of the host: some cores, and the GPU of its local rank."""
+    from accel_emu.backend.cpu import workers
+
+    workers.share_cores(gather)
+    _local_rank[:] = [local_rank]
 
 
 @cache
@@ -42,7 +53,7 @@ def _cuda(reason: str) -> Backend:
     from accel_emu.backend.cuda.backend import CudaBackend
     from accel_emu.backend.cuda.cupy_device import open_device
 
-    return CudaBackend(open_device(), reason)
+    return CudaBackend(open_device(*_local_rank), reason)
 
 
 def gpu_count() -> int:

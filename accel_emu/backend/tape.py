@@ -1,5 +1,6 @@
 """A back end that notes the commands which it passes on, and the flat list that they become."""
 
+import copy
 import threading
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -31,7 +32,7 @@ from accel_emu.layout.symbols import Ledger, present
 class Step(NamedTuple):
     """Buffers are numbered slots, and numbers are places in a ledger."""
 
-    new: list[tuple[int, int]]  # slots to allocate first, with their bytes
+    new: list[tuple[int, int, int]]  # slots to allocate first, with their bytes and those skipped
     command: Command
     operands: list[tuple[int, int]]
     scalars: list[int]
@@ -48,7 +49,7 @@ class Tape:
         self.box_commands = 0
         self._slots: WeakKeyDictionary[Buffer, int] = WeakKeyDictionary()
         self._real: WeakKeyDictionary[Buffer, Buffer] = WeakKeyDictionary()
-        self._new: list[tuple[int, int]] = []
+        self._new: list[tuple[int, int, int]] = []
 
     def _admit(self, buffer: Buffer, kept: Buffer | None = None) -> Buffer:
         self._slots[buffer] = len(self.buffers)
@@ -57,12 +58,12 @@ class Tape:
 
     def argument(self, buffer: Buffer) -> Buffer:
         """A second name for a buffer, by which its one tensor's commands can be told apart."""
-        alias = self._admit(Buffer(buffer.memory, buffer.pointer, buffer.nbytes))
+        alias = self._admit(copy.copy(buffer))
         self._real[alias] = buffer
         return alias
 
     def allocated(self, buffer: Buffer) -> None:
-        self._new.append((len(self.buffers), buffer.nbytes))
+        self._new.append((len(self.buffers), buffer.nbytes, buffer.skipped))
         self._admit(buffer)
 
     def constant(self, buffer: Buffer) -> None:
@@ -81,7 +82,7 @@ class Tape:
         return self._slots[buffer]
 
     def at(self, address: int) -> Operand | None:
-        known = (each for each in self._slots if 0 <= address - each.pointer < each.nbytes)
+        known = (x for x in self._slots if 0 <= address - x.pointer - x.skipped < x.nbytes)
         return next(((buffer, address - buffer.pointer) for buffer in known), None)
 
     def run(
@@ -99,7 +100,7 @@ class Tape:
         """`kept` are the slots that outlive the steps."""
         self.ledger.is_open = False
         self.steps.append(Step(self._new, lambda operands, scalars: None, [], [], []))
-        last = {slot: step for step in self.steps for slot, _ in (*step.new, *step.operands)}
+        last = {slot: step for step in self.steps for slot, *_ in (*step.new, *step.operands)}
         for slot, step in last.items():
             if slot not in kept:
                 step.dead.append(slot)
@@ -134,10 +135,20 @@ class _Recorder:
         return getattr(self._real, name)
 
     def allocate(self, nbytes: int) -> Buffer:
-        buffer = self._real.allocate(nbytes)
+        return self.allocate_part(nbytes, 0)
+
+    def allocate_part(self, nbytes: int, skipped: int) -> Buffer:
+        buffer = self._real.allocate_part(nbytes, skipped)
         if local.tape:
             local.tape.allocated(buffer)
         return buffer
+
+    def recorded(self, command: Command) -> Command:
+        return _taped(command)
+
+    def depends_on_data(self) -> None:
+        if local.tape:
+            local.tape.is_opaque = True
 
     def from_host(self, array: Array) -> tuple[Buffer, tuple[int, ...]]:
         buffer, strides = self._real.from_host(array)

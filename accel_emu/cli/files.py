@@ -61,20 +61,32 @@ def _from_archive(path: str, name: str) -> Array:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole. A bad path fails on entry."""
+def _draft(path: Path) -> Iterator[tuple[BinaryIO, Path]]:
+    """A new file beside the one that it is to replace."""
     target = Path(os.path.realpath(path))
     draft = target.parent / f".accel-emu.{os.getpid()}.part"
     if os.path.lexists(target) and not os.path.isfile(target):
         raise ArgumentError(f"cannot write {path}: it is not a regular file")
     try:
         with draft.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
+            yield file, target
     except OSError as error:
         raise ArgumentError(f"cannot write {path}: {error.strerror or error}") from None
     finally:
         if os.path.exists(draft):
             draft.unlink()
+
+
+def check_writable(path: Path) -> None:
+    """Leaves no draft, which a process that is killed in its work could not remove."""
+    with _draft(path):
+        pass
+
+
+def save(path: Path, array: Array) -> None:
+    """The file is replaced only once the new one is whole."""
+    with _draft(path) as (file, target):
+        np.save(file, array)
+        file.flush()
+        os.fsync(file.fileno())
+        os.replace(file.name, target)

@@ -2,8 +2,8 @@
 
 import itertools
 import json
+import secrets
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -15,6 +15,7 @@ from rich.progress import Progress
 
 import accel_emu as ae
 from accel_emu.backend import host_memory
+from accel_emu.cli import ranks
 from accel_emu.errors import lines_of_workloads
 from accel_emu.workloads.checkpoints import Checkpoint
 from accel_emu.workloads.llama.config import Config
@@ -35,12 +36,11 @@ def _picker(temperature: float, seed: int | None) -> Callable[[Any], Any]:
     return pick
 
 
-def _load(ctx: ae.Context, files: Checkpoint, length: int) -> Llama:
-    console = Console(stderr=True)
+def _load(ctx: ae.Context, files: Checkpoint, length: int, console: Console) -> Llama:
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Loading", total=None)
         if not console.is_terminal:
-            typer.echo(f"Loading {files.name}", err=True)
+            console.out(f"Loading {files.name}")
         return Llama(
             ctx, files, length, lambda done, total: bar.update(task, completed=done, total=total)
         )
@@ -64,7 +64,7 @@ def _estimates(model: Llama, ids: list[int]) -> str:
             model.run(ids[-1:])
     model.position = 0
     return (
-        f"The prompt, of {len(ids):,} tokens\n{prefill}\n\n"
+        f"The prompt (tokens: {len(ids):,})\n{prefill}\n\n"
         f"The next token, at an estimated {1 / step.seconds:,.1f} a second\n{step}"
     )
 
@@ -82,9 +82,14 @@ def generate(
         str, typer.Option(help="auto, cuda, cpu, or timing to profile alone.")
     ] = "auto",
     profile: Annotated[bool, typer.Option("--profile", help="Estimate the chips' time.")] = False,
+    mpi: ranks.Mpi = False,
 ) -> None:
     """Continue a prompt with a language model that runs on virtual chips."""
-    ctx, files = ae.Context(chips, backend=backend), Checkpoint(model)
+    comm = ranks.world(mpi)
+    ctx, files = ae.Context(chips, backend=backend, comm=comm), Checkpoint(model)
+    console = Console(stderr=True, quiet=bool(comm and comm.rank), highlight=False)
+    if comm and seed is None:  # every rank picks the tokens
+        seed = comm.bcast(secrets.randbits(64))
     config, new, seconds, shown = Config.of(files.settings("config.json")), [], [], 0
     ids = (text := Text(files)).encode(prompt, chat)
     if len(ids) >= (room := min(config.context_length, MOST_TOKENS)):
@@ -95,8 +100,8 @@ def generate(
     count = min(max_new_tokens, room - len(ids))
     sizes, stops = planned(ctx, config, len(ids) + count), text.stop_ids()
     if ctx.backend.runs_host_arrays:
-        host_memory.check_fits(chips * sizes.hbm_bytes(config))
-    llama = _load(ctx, files, len(ids) + count)
+        host_memory.check_fits(len(ctx.local_chips) * sizes.hbm_bytes(config))
+    llama = _load(ctx, files, len(ids) + count, console)
     if not ctx.backend.has_values:
         if as_json or not profile:
             raise ae.ArgumentError("--backend timing makes no text; use --profile, and no --json")
@@ -120,9 +125,7 @@ def generate(
         print(json.dumps(result | {"tokens_per_second": rate}))
     else:
         print(text.after(ids, new)[shown:], flush=True)
-        print(
-            f"{len(new)} tokens on {chips} x {ctx.backend.name}, {rate:.1f} a second once warm",
-            file=sys.stderr,
-        )
+        where = f"{chips} x {ctx.backend.name}"
+        console.out(f"Tokens: {len(new)} on {where}, {rate:.1f} a second once warm")
     if estimates:
-        typer.echo(f"\n{estimates}", err=True)
+        console.out(f"\n{estimates}")

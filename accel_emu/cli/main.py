@@ -13,6 +13,7 @@ from accel_emu.cli.check import check
 from accel_emu.cli.generate import generate
 from accel_emu.cli.matmul import matmul
 from accel_emu.cli.profile import profile
+from accel_emu.machine.ranks import link
 
 app = typer.Typer(
     help="An emulator of a multi-chip tensor accelerator.",
@@ -43,4 +44,6 @@ def main() -> None:
         app(prog_name="accel-emu")
     except (ae.EmulatorError, MemoryError) as error:
         message = error.message if isinstance(error, ae.EmulatorError) else str(error)
-        sys.exit(f"accel-emu: {' '.join(message.split()) or 'out of memory'}")
+        line = f"accel-emu: {' '.join(message.split()) or 'out of memory'}"
+        link.abort(line)
+        sys.exit(line)

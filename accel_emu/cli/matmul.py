@@ -1,7 +1,6 @@
 """`accel-emu matmul`."""
 
 import time
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +9,8 @@ import typer
 from rich.filesize import decimal
 
 import accel_emu as ae
-from accel_emu.cli.files import FORMS, read_operand, replacing
+from accel_emu.cli import files, ranks
+from accel_emu.cli.files import FORMS, read_operand
 from accel_emu.errors import lines_of_workloads
 from accel_emu.layout.dtypes import NAMES, Array, DType, is_float
 
@@ -90,25 +90,29 @@ def matmul(
         str, typer.Option(help="auto, cuda, cpu, or timing to profile alone.")
     ] = "auto",
     profile: Annotated[bool, typer.Option("--profile", help="Estimate the chips' time.")] = False,
+    mpi: ranks.Mpi = False,
 ) -> None:
     """Multiply two matrices on a ring of virtual chips. With no operands, use built-in ones."""
-    ctx = ae.Context(chips, backend=backend)
+    ctx = ae.Context(chips, backend=backend, comm=(comm := ranks.world(mpi)))
     if not ctx.backend.has_values:
         if output or not profile:
             raise ae.ArgumentError("--backend timing makes no product; use --profile, and no -o")
         typer.echo(_estimate(chips, *_read(a, b, transpose_b)))
         return
-    with replacing(output) if output else nullcontext() as file:
-        left, right = _read(a, b, transpose_b)
-        dtype = ae.workloads.operand_dtype(left, right)
-        started = time.perf_counter()
-        product = ae.workloads.matmul(ctx, left, right)
-        seconds = time.perf_counter() - started
-        if file:
-            np.save(file, product)
+    if output := None if comm and comm.rank else output:
+        files.check_writable(output)
+    left, right = _read(a, b, transpose_b)
+    dtype = ae.workloads.operand_dtype(left, right)
+    started = time.perf_counter()
+    product = ae.workloads.matmul(ctx, left, right)
+    seconds = time.perf_counter() - started
+    if comm and comm.rank:
+        return
+    if output:
+        files.save(output, product)
     lines = {
         "back end": f"{ctx.backend.name} ({ctx.backend.reason})",
-        "chips": str(chips),
+        "chips": f"{chips}, on {comm.size} ranks" if comm else str(chips),
         "A": _describe(left, dtype),
         "B": _describe(right, dtype),
         "C": _describe(product, product.dtype) + (f", saved to {output}" if output else ""),

@@ -60,6 +60,10 @@ class Argument:
         return "write" in self.origin.uses
 
     @property
+    def writes_array(self) -> bool:
+        return self.is_written and not (self.memory and self.memory.ref)
+
+    @property
     def identity(self) -> Hashable:
         """Of an array: the same for two views of the same elements."""
         return operands.address_of(self.array), self.array.dtype, self.shape, self.array.strides

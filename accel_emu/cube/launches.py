@@ -15,12 +15,14 @@ from accel_emu.check.reports import Report
 from accel_emu.check.watch import Extent, Watch
 from accel_emu.cube import grids, undefined
 from accel_emu.cube.arguments import ALIGNMENT, Argument
-from accel_emu.cube.placement import Placement, Places, common_chips
+from accel_emu.cube.placement import Placement, Places, common_chips, copy_array
 from accel_emu.cube.traces import Trace
-from accel_emu.errors import user_site
+from accel_emu.errors import BackendError, user_site
 from accel_emu.ir.tallies import COUNTS, Accesses
 from accel_emu.layout.traversal import Traversal
+from accel_emu.machine.arrays import as_numpy
 from accel_emu.machine.machine import Machine
+from accel_emu.machine.ranks.link import Link, Step
 
 
 class Launched(NamedTuple):
@@ -40,13 +42,39 @@ class Launch:
     def run(self, grid: Grid) -> Launched:
         backend, arguments = self._ctx.backend, self._arguments
         if not backend.has_values:
-            if any(x.is_written and not (x.memory and x.memory.ref) for x in arguments):
-                backend.to_host(backend.allocate(0))  # which says why it cannot
+            if any(x.writes_array for x in arguments):
+                raise BackendError(
+                    'backend="timing" holds no values and runs no cube kernel, so none can write '
+                    'to an array; use backend="cpu"'
+                )
             return Launched(tuple(chip or 0 for chip, _ in common_chips(arguments)))
+        if ranks := self._ctx.ranks:
+            return self._on_ranks(grid, ranks.link)
         placement = Placement(backend, arguments)
         if grid.cubes:
             self._run(grid, placement)
         return Launched(tuple(chip or 0 for chip, _ in placement.chips), tuple(self._accesses))
+
+    def _on_ranks(self, grid: Grid, link: Link) -> Launched:
+        """Every chip sees what those before it wrote to a plain array, so ranks then take turns."""
+        plain = [x.memory.owner if x.memory else x.array for x in self._arguments if x.writes_array]
+        step = Step("a launch")
+        chips = [chip for chip, _ in common_chips(self._arguments) if chip is not None]
+        for turn in range(link.size) if chips and plain else [link.rank]:
+            if turn == link.rank and grid.cubes:
+                placement = Placement(self._ctx.backend, self._arguments)
+                own = (None, *self._ctx.local_chips)
+                placement.chips = [each for each in placement.chips if each[0] in own]
+                self._run(grid, placement)
+            if chips and plain:
+                mine = [*map(as_numpy, plain)] if turn == link.rank else ()
+                theirs = link.agree(step, user_site(), extra=mine).extras[turn]
+                for target, source in zip(plain, theirs, strict=True):
+                    copy_array(target, source)
+        if chips and self._counts:
+            counted = link.agree(step, user_site(), extra=self._accesses).extras
+            self._accesses = [each for theirs in counted for each in theirs]
+        return Launched(tuple(chips or [0]), tuple(self._accesses))
 
     def _run(self, grid: Grid, placement: Placement) -> None:
         """A GPU's launch is checked and counted on a copy of its data, on the CPU."""

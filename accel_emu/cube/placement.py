@@ -123,12 +123,12 @@ class Placement:
         skew += -buffer.pointer % ALIGNMENT
         theirs = _bytes_at(memories[0], start, stop)
         ours = backend.expose(buffer, dtypes.u8, (buffer.nbytes,))[skew : skew + stop - start]
-        _copy(ours, theirs)
+        copy_array(ours, theirs)
         for each, memory in zip(group, memories, strict=True):
             at = memory.pointer - start
             self._addresses[each] = buffer.pointer + skew + at
             part = slice(at, at + memory.footprint.stop * each.is_written)
-            self._undo.append(lambda part=part: _copy(theirs[part], ours[part]))  # type: ignore[misc]
+            self._undo.append(lambda part=part: copy_array(theirs[part], ours[part]))  # type: ignore[misc]
 
     @contextmanager
     def on_chip(self, places: dict[Argument, int]) -> Iterator[Places]:
@@ -175,7 +175,7 @@ class Placement:
             undo()
 
 
-def _copy(target: Any, source: Any) -> None:
+def copy_array(target: Any, source: Any) -> None:
     if not target.size:
         return
     if isinstance(target, np.ndarray):

@@ -11,7 +11,7 @@ from accel_emu.ir.program import Program
 from accel_emu.layout import placement as placements
 from accel_emu.layout import regions
 from accel_emu.layout.digits import Digit, Group, is_solid
-from accel_emu.layout.dtypes import BITS, DType, byte_size
+from accel_emu.layout.dtypes import BITS, DType
 from accel_emu.layout.expression import Padding
 from accel_emu.layout.placement import Placement, address
 from accel_emu.layout.plan import Plan, live_boxes
@@ -20,6 +20,8 @@ from accel_emu.machine import holes, rules
 from accel_emu.machine.capacity import HbmClaim, Lease
 from accel_emu.machine.dependence import carried_holes
 from accel_emu.machine.machine import Machine
+from accel_emu.machine.ranks import shares
+from accel_emu.machine.ranks.moves import Crossing
 from accel_emu.machine.shape import DM, HBM, Shape
 from accel_emu.machine.storage import Ref, Storage, addressed
 
@@ -60,7 +62,9 @@ def undefined(machine: Machine, shape: Shape, dtype: DType, site: Site) -> Stora
     storage = Storage.allocate(machine, dtype, shape, site, placements.private(shape.digits))
     if machine.check:
         cause = f"the {shape.memory.label} tensor made at {site}, where nothing wrote to it"
-        storage.holes = holes.holes_in(shape.live, holes.Origin(cause, site))
+        held = machine.held(shape)
+        live = shape.live if held is None else shares.between(shape.live, 0, held)
+        storage.holes = holes.holes_in(live, holes.Origin(cause, site))
     return storage
 
 
@@ -94,6 +98,7 @@ class Recipe:
         scalars: int,
         may_borrow: bool,
         placement: Placement | None,
+        held: range | None,
     ) -> None:
         self.shape, self.dtype, self.command = shape, dtype, None
         program = Program((BITS[dtype], *source_bits), formula, scalars)
@@ -104,8 +109,9 @@ class Recipe:
             return
         choose = placements.compact_folded if program.folds else placements.compact
         self.placement = placement or choose(reads.nests, shape.digits)
-        self.nbytes = byte_size(dtype, self.placement.cells)
-        self.command = backend.command(address(reads, 0, self.placement)[0], program)
+        self.extent = shares.extent(shares.addresses(shape, self.placement, held), dtype)
+        own = shares.within(reads, 0, held)
+        self.command = backend.command(address(own, 0, self.placement)[0], program)
 
     def make(
         self, first: Storage, operands: list[Operand], scalars: tuple[int, ...], site: Site
@@ -113,8 +119,9 @@ class Recipe:
         if self.command is None:
             origin = operands[0][1] + self.origin
             return first.lend(self.dtype, self.shape, site, self.placement, origin)
-        machine = first.machine
-        buffer = machine.backend.allocate(self.nbytes)
+        machine, (nbytes, skipped) = first.machine, self.extent
+        backend = machine.backend
+        buffer = backend.allocate_part(nbytes, skipped) if skipped else backend.allocate(nbytes)
         self.command([(buffer, 0), *operands], scalars)
         return Storage(machine, self.dtype, self.shape, site, buffer, self.placement)
 
@@ -131,14 +138,39 @@ def produce(
     work: Work = COPY,
     may_borrow: bool = False,
     placement: Placement | None = None,
+    first_chip: int = 0,
 ) -> Storage:
     """New storage that a plan fills. Unless a placement is given, replicas are stored once."""
     first, (reads, operands) = sources[0].storage, addressed(plan, sources)
     bits, may_borrow = _bits(sources), may_borrow and not first.exported
     backend, (formula, scalars) = first.machine.backend, work
-    how = recipe(backend, reads, shape, dtype, bits, formula, len(scalars), may_borrow, placement)
+    held = first.machine.held(shape, first_chip)
+    how = recipe(
+        backend, reads, shape, dtype, bits, formula, len(scalars), may_borrow, placement, held
+    )
     result = how.make(first, operands, scalars, site)
-    result.holes = carried_holes(plan, sources, formula, scalars)
+    result.first_chip = first_chip
+    result.holes = carried_holes(shares.within(plan, 0, held), sources, formula, scalars)
+    return result
+
+
+def copy_of(source: Ref, site: Site) -> Ref:
+    """A view's present values, for an operation that is about to overwrite them."""
+    shape, dtype, chip = source.shape, source.storage.dtype, source.first_chip
+    return Ref(produce([source], shape.identity, shape, dtype, site, first_chip=chip), shape)
+
+
+@lru_cache(maxsize=1024)
+def compact(reads: Plan, shape: Shape) -> Placement:
+    return placements.compact(reads.nests, shape.digits)
+
+
+def receive(crossing: Crossing, source: Ref, like: Plan, shape: Shape, site: Site) -> Storage:
+    """New storage that other ranks help to fill. Replicas that `like` reads are stored once."""
+    machine, where = source.storage.machine, compact(addressed(like, [source])[0], shape)
+    result = Storage.allocate(machine, source.storage.dtype, shape, site, where)
+    crossing.write(Ref(result, shape))
+    result.holes = crossing.holes
     return result
 
 
@@ -152,6 +184,7 @@ def write(
     plan: Plan,
     work: Work = COPY,
     only: tuple[Box, ...] | None = None,
+    crossing: Crossing | None = None,
 ) -> None:
     """Fills a view, or the part that `only` names.
 
@@ -159,14 +192,18 @@ def write(
     """
     storage = destination.storage
     storage.make_writable()
-    reads, operands = addressed(plan, sources)
-    reads, offset = address(reads, 0, storage.placement, destination.start)
-    bits = _bits([destination, *sources])
-    operands.insert(0, (storage.buffer, storage.origin + offset))
-    program = Program(bits, work.formula, len(work.scalars))
-    storage.machine.backend.map(reads, program, operands, work.scalars)
+    plan = shares.within(plan, 0, destination.held)
+    if crossing:
+        crossing.write(destination)
+    else:
+        reads, operands = addressed(plan, sources)
+        reads, offset = address(reads, 0, storage.placement, destination.start)
+        operands.insert(0, (storage.buffer, storage.origin + offset))
+        program = Program(_bits([destination, *sources]), work.formula, len(work.scalars))
+        storage.machine.backend.map(reads, program, operands, work.scalars)
     if storage.machine.check:
-        written, unknown = only or destination.shape.live, carried_holes(plan, sources, *work)
+        written = only or destination.shape.live
+        unknown = crossing.holes if crossing else carried_holes(plan, sources, *work)
         if (storage.has_padding or storage.is_reshaped) and not only:
             unknown += holes.holes_in(_overwritable(destination.shape), storage.padding_origin())
             written += _overwritable(destination.shape)

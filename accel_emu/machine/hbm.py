@@ -1,7 +1,7 @@
 """Tensors and views in HBM. An omitted mapping keeps the source's."""
 
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, Self, overload
 
 from accel_emu.errors import user_site
 from accel_emu.layout.dtypes import as_dtype
@@ -34,11 +34,23 @@ class InHbm(OnDevice):
         """The same bytes under other mappings of the same sizes."""
         return type(self)(windows.reshape(self._ref, spell(chip), spell(element)))
 
+    @overload
     def to_host(
-        self, dma: Engine, *, element: Text = None, allow_undefined: bool = False
-    ) -> host.HostTensor:
-        """Downloads, on `ctx.pdma`. With `allow_undefined`, undefined cells read as poison."""
-        return host.to_host(self._ref, dma, spell(element), allow_undefined)
+        self, dma: Engine, *, element: Text = None, allow_undefined: bool = False, root: None = None
+    ) -> host.HostTensor: ...
+    @overload
+    def to_host(
+        self, dma: Engine, *, element: Text = None, allow_undefined: bool = False, root: int | None
+    ) -> host.HostTensor | None: ...
+    def to_host(
+        self, dma: Engine, *, element: Text = None, allow_undefined: bool = False,
+        root: int | None = None,
+    ) -> host.HostTensor | None:  # fmt: skip
+        """Downloads, on `ctx.pdma`. With `allow_undefined`, undefined cells read as poison.
+
+        Under MPI every rank gets the result, or with `root` that one, and the others None.
+        """
+        return host.to_host(self._ref, dma, spell(element), allow_undefined, root)
 
     def to_hbm(self, dma: Engine, *, chip: Text = None, element: Text = None) -> "HbmTensor":
         """Copies into a new layout, on either DMA engine."""

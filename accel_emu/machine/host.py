@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from accel_emu.backend import host_memory
+from accel_emu.backend.select import select
 from accel_emu.errors import ArgumentError, MappingError, UndefinedValueError, user_site
 from accel_emu.layout import dtypes
 from accel_emu.layout.dtypes import BITS, NAMES, Array, DType, as_dtype
@@ -16,7 +17,7 @@ from accel_emu.layout.placement import Mode, Placement, placement
 from accel_emu.machine import arrays, readback, transfers
 from accel_emu.machine.checkpoints import read_safetensors
 from accel_emu.machine.holes import Holes
-from accel_emu.machine.machine import Engine, check_engine
+from accel_emu.machine.machine import Engine, check_engine, integer
 from accel_emu.machine.shape import Memory, Shape, derive
 from accel_emu.machine.storage import Ref, Storage
 
@@ -135,7 +136,13 @@ class HostTensor:
         machine, levels = dma.machine, (spell(chip), spell(element))
         # Refuse a bad mapping before any bytes are sent to a GPU.
         transfers.prepare(machine.geometry, self._shape, self.dtype, "to_hbm", Memory.HBM, levels)
-        buffer, strides = machine.backend.from_host(self._array)
+        # A rank sends its GPU only its own part, so the CPU holds the whole.
+        holder = (
+            select("cpu")
+            if machine.ranks and not machine.backend.runs_host_arrays
+            else machine.backend
+        )
+        buffer, strides = holder.from_host(self._array)
         where = _strided(self._array.shape, strides)
         storage = Storage(machine, self.dtype, self._shape, user_site(), buffer, where)
         storage.holes = self._holes if machine.check else ()
@@ -159,16 +166,18 @@ class HostTensor:
 
 
 def to_host(
-    source: Ref, dma: Engine, element: Spelling | None, allow_undefined: bool
-) -> HostTensor:
+    source: Ref, dma: Engine, element: Spelling | None, allow_undefined: bool, root: int | None
+) -> HostTensor | None:
     readback.check_allowed("to_host")
     machine, dtype = source.storage.machine, source.storage.dtype
     shape, plan, engines, route, nbytes, work = transfers.prepare(
         machine.geometry, source.shape, dtype, "to_host", Memory.HOST, (element,)
     )
     check_engine(dma, machine, "to_host", engines)
-    holes = source.holes(plan)
-    if holes and not allow_undefined:
+    if root is not None and not 0 <= (root := integer(root, "root")) < machine.rank_count:
+        raise ArgumentError(f"root is a rank from 0 to {machine.rank_count - 1}, not {root}")
+    found = readback.Download(source, plan, "to_host", root)
+    if (holes := found.holes) and not allow_undefined:
         box, origin = min(holes, key=lambda hole: hole[0].offsets)
         cell = shape.mapping.map(box.offsets[0])
         raise UndefinedValueError(
@@ -178,8 +187,14 @@ def to_host(
             cell=cell,
             origin=origin.site,
         )
-    result = HostTensor.__new__(HostTensor)
-    result._shape, result._holes = shape, holes
-    result._array = readback.download(source, plan, shape.size, holes).reshape(result.element.shape)
+    array = found.array(shape.size)
     machine.trace.record("to_host", dma.name, route, nbytes, user_site(), work, None, source)
+    if not array.size:
+        return None
+    result = HostTensor.__new__(HostTensor)
+    result._shape, result._holes, result._array = (
+        shape,
+        holes,
+        array.reshape(shape["element"].shape),
+    )
     return result

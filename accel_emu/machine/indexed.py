@@ -22,6 +22,7 @@ from accel_emu.layout.plan import Plan
 from accel_emu.machine import execute, holes, rules
 from accel_emu.machine.holes import Holes
 from accel_emu.machine.machine import Geometry
+from accel_emu.machine.ranks import shares
 from accel_emu.machine.row_plans import RowPlan, plan_rows
 from accel_emu.machine.shape import Memory, Shape, derive, read_beside
 from accel_emu.machine.storage import Ref, Storage
@@ -91,6 +92,7 @@ class _Rows:
         self, planned: RowPlan, table: Ref, index: Ref, scatter: bool, operation: str, site: Site
     ) -> None:
         self.planned, self.table, self.index, self.scatter = planned, table, index, scatter
+        self._own = shares.within(planned.plan, TABLE, table.held)
         self.bits = BITS[table.storage.dtype]
         if planned.row_stride * self.bits % 8:
             raise HardwareRuleError(
@@ -111,10 +113,10 @@ class _Rows:
     def on_host(self) -> list[Rows]:
         """The positions that really move. This waits for the index."""
         index = self.index.storage
-        move, origin = self._move(self.planned.plan, self.planned.row_stride)
+        move, origin = self._move(self._own, self.planned.row_stride)
         values = index.machine.backend.index_values(index.buffer)[origin:]
         index.machine.faults.raise_first()
-        return row_moves.resolve(move, values, self.fault)
+        return row_moves.resolve(move, values, self.fault) if move.plan.nests else []
 
     def in_table(self) -> tuple[Plan, int]:
         storage = self.table.storage
@@ -126,6 +128,8 @@ class _Rows:
 
     def run(self, rows: Ref) -> None:
         plan, row_stride = self.in_table()
+        if not (plan := shares.within(plan, ROWS, rows.held)).nests:
+            return
         plan, offset = address(plan, ROWS, rows.storage.placement, rows.start)
         move, index_origin = self._move(plan, row_stride)
         operands = [
@@ -140,7 +144,7 @@ class _Rows:
         machine, dtype = target.storage.machine, target.storage.dtype
         work = _work(self.planned, self.scatter, target.shape, source.shape, dtype)
         way, nbytes = (
-            route(work.target.memory, work.source.memory),
+            route(work.source.memory, work.target.memory),
             byte_size(dtype, work.plan.cells),
         )
         machine.trace.record(operation, "tdma", way, nbytes, site, work, target, source, self.index)
@@ -225,8 +229,7 @@ def scatter(source: Ref, index: Ref, table: Ref, operation: str, key: Spelling |
     chosen = _key(source.shape, index.shape, key)
     planned = plan_rows(source.shape, table.shape, index.shape, chosen, operation)
     if index.storage is table.storage:
-        held = execute.produce([index], index.shape.identity, index.shape, i32, site)
-        index = Ref(held, index.shape)
+        index = execute.copy_of(index, site)
     rows = _Rows(planned, table, index, True, operation, site)
     rows.in_table()  # which may turn padding into holes
     moved = rows.on_host() if table.storage.holes or source.storage.holes else None

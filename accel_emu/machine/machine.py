@@ -1,5 +1,6 @@
 """The state that all engines of one context share."""
 
+import itertools
 import operator
 from functools import cache
 from typing import Any
@@ -8,9 +9,11 @@ from weakref import WeakKeyDictionary
 from accel_emu.backend.base import Backend
 from accel_emu.backend.select import select
 from accel_emu.check import findings
-from accel_emu.errors import ArgumentError, ForeignTensorError, WrongEngineError
+from accel_emu.errors import ArgumentError, ForeignTensorError, WrongEngineError, user_site
 from accel_emu.machine.capacity import Hbm, Lease, SliceMemory
-from accel_emu.machine.shape import Memory
+from accel_emu.machine.ranks.link import Step, digest, link_of
+from accel_emu.machine.ranks.shares import Ranks, positions
+from accel_emu.machine.shape import Memory, Shape
 from accel_emu.machine.spec import ChipSpec
 from accel_emu.machine.trace import Trace
 
@@ -45,8 +48,9 @@ geometry_of = cache(Geometry)
 
 class Machine:
     def __init__(
-        self, chips: int, backend: str | Backend, spec: ChipSpec, check: bool, exact: bool
-    ) -> None:
+        self, chips: int, backend: str | Backend, spec: ChipSpec, check: bool, exact: bool,
+        comm: Any = None,
+    ) -> None:  # fmt: skip
         self.chips = integer(chips, "chips")
         if self.chips < 1:
             raise ArgumentError(f"a context needs at least one chip, not {chips}")
@@ -54,17 +58,37 @@ class Machine:
             raise ArgumentError(f"spec must be a ChipSpec, not {spec!r}")
         if findings.is_collecting():
             backend, check = "cpu", True
+        self.ranks = None if comm is None else Ranks(link_of(comm), self.chips)
+        self.local_chips = self.ranks.own if self.ranks else range(self.chips)
         self.backend = select(backend)
+        if self.ranks:
+            given = f"chips={self.chips}, check={bool(check)}, exact={bool(exact)}"
+            details = digest(f"{spec} {self.backend.has_values}")
+            self.ranks.link.agree(Step(f"Context({given})", details), user_site())
+            self.ranks = (
+                self.ranks if self.ranks.link.size > 1 and self.backend.has_values else None
+            )
         self.spec, self.exact = spec, bool(exact)
         self.check = bool(check) and self.backend.has_values
         self.geometry = geometry_of(spec, self.chips, None)
         self.faults = self.backend.fault_log()
         self.trace = Trace()
         self.recordings: WeakKeyDictionary[object, Any] = WeakKeyDictionary()  # by function
+        self.recording_numbers = itertools.count(1)
         self.hbm = Hbm(spec.hbm_bytes)
         sizes = {Memory.DM: spec.dm_bytes, Memory.TRF: spec.trf_bytes, Memory.VRF: spec.vrf_bytes}
         self.memories = {memory: SliceMemory(memory.label, n) for memory, n in sizes.items()}
         self.dm = self.memories[Memory.DM]
+
+    @property
+    def rank_count(self) -> int:
+        return self.ranks.link.size if self.ranks else 1
+
+    def held(self, shape: Shape, first_chip: int = 0) -> range | None:
+        """The positions that this rank has of a shape from that chip on, unless it has all."""
+        if not self.ranks or shape.memory is Memory.HOST:
+            return None
+        return positions(self.local_chips, shape, first_chip)
 
     def synchronize(self) -> None:
         """Waits for all queued work."""

@@ -11,19 +11,18 @@ from accel_emu.errors import (
     ShufflePatternError,
     user_site,
 )
-from accel_emu.layout import placement as placements
 from accel_emu.layout import regions
 from accel_emu.layout.digits import find_run, size_of, split
 from accel_emu.layout.dtypes import DType, byte_size
 from accel_emu.layout.expression import Padding
 from accel_emu.layout.mapping import Spelling
 from accel_emu.layout.nest import Nest, clip, divide
-from accel_emu.layout.placement import Placement
 from accel_emu.layout.plan import Plan
 from accel_emu.layout.regions import Box
 from accel_emu.machine import execute, rules, windows
 from accel_emu.machine.holes import Origin, holes_in
 from accel_emu.machine.machine import Engine, Geometry, check_engine, integer
+from accel_emu.machine.ranks.moves import crossing
 from accel_emu.machine.shape import Memory, Shape, plan_between, read_beside, shape_of
 from accel_emu.machine.storage import Ref, addressed
 from accel_emu.machine.trace import move_of
@@ -53,21 +52,22 @@ def _displace(plan: Plan, stride: int, shifts: Sequence[int], live: Sequence[Box
     return _Parts(Plan(tuple(found)), Plan(tuple(numbered)), tuple(regions.boxes(moved, 0)))
 
 
-@lru_cache(maxsize=1024)
-def _placement(reads: Plan, shape: Shape) -> Placement:
-    return placements.compact(reads.nests, shape.digits)
-
-
 def _run(source: Ref, parts: _Parts, shape: Shape, engine: Engine, operation: str) -> Ref:
     storage, site = source.storage, user_site()
     machine, dtype = storage.machine, storage.dtype
     room = execute.reserve(machine, shape, dtype)
     # Replicas within a part stay replicas; the parts themselves may now differ.
-    placement = _placement(addressed(parts.numbered, [source])[0], shape)
-    result = execute.produce([source], parts.plan, shape, dtype, site, placement=placement)
+    if across := crossing(source, parts.plan, shape, 0, operation, site):
+        result = execute.receive(across, source, parts.numbered, shape, site)
+    else:
+        placement = execute.compact(addressed(parts.numbered, [source])[0], shape)
+        result = execute.produce([source], parts.plan, shape, dtype, site, placement=placement)
     if parts.missing and machine.check:
         origin = Origin(f"padding, which the {operation} at {site} moved into a live cell", site)
-        result.holes = (*source.holes(parts.plan), *holes_in(parts.missing, origin))
+        result.holes = (
+            *(across.holes if across else source.holes(parts.plan)),
+            *holes_in(parts.missing, origin),
+        )
     ref = execute.settle(result, room, storage.lease)
     way, nbytes = route(shape.memory, shape.memory), byte_size(dtype, parts.plan.cells)
     work = move_of(parts.plan, shape, source.shape, dtype)

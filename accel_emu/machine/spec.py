@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any
 
 from accel_emu.errors import ArgumentError
 
@@ -57,9 +59,11 @@ class ChipSpec:
         for field in fields(self)[1:]:
             value = getattr(self, field.name)
             numbers = value if isinstance(value, tuple) else (value,)
-            kind = int | float if field.type is float else int
+            kind: Any = Real if field.type is float else Integral
             if not numbers or not all(isinstance(n, kind) and 0 < n < math.inf for n in numbers):
                 raise ArgumentError(f"ChipSpec.{field.name} must be positive, not {value!r}")
+            if field.type in (int, float):  # NumPy's own would overflow
+                object.__setattr__(self, field.name, (int if kind is Integral else float)(value))
 
 
 RNGD = ChipSpec()

@@ -10,7 +10,7 @@ from accel_emu.errors import Site
 from accel_emu.ir.program import Program
 from accel_emu.layout import placement as placements
 from accel_emu.layout import regions
-from accel_emu.layout.dtypes import BITS, DType, byte_size
+from accel_emu.layout.dtypes import BITS, DType
 from accel_emu.layout.placement import Placement, address
 from accel_emu.layout.plan import Plan
 from accel_emu.layout.regions import Box
@@ -19,6 +19,7 @@ from accel_emu.machine import holes
 from accel_emu.machine.capacity import HbmClaim, Lease
 from accel_emu.machine.holes import Holes, Origin, State
 from accel_emu.machine.machine import Machine
+from accel_emu.machine.ranks import shares
 from accel_emu.machine.shape import SPATIAL, Shape
 
 
@@ -30,6 +31,7 @@ class Storage:
     """
 
     origin = 0  # the cell of the buffer at which position 0 lies
+    first_chip = 0  # at which position 0 lies, if it stands for a tile of the chips
     holes: State = ()
     tenant: tuple[int, Site, Shape] | None = None  # its room, which names it in a profile
     tenant_start = 0  # of its position 0, if it holds a view of that tenant
@@ -63,7 +65,7 @@ class Storage:
     def allocate(
         machine: Machine, dtype: DType, shape: Shape, site: Site, placement: Placement
     ) -> "Storage":
-        buffer = machine.backend.allocate(byte_size(dtype, placement.cells))
+        buffer = _buffer(machine, dtype, shape, placement, machine.held(shape))
         return Storage(machine, dtype, shape, site, buffer, placement)
 
     def lend(
@@ -78,9 +80,10 @@ class Storage:
 
     def _copy_to(self, target: Placement) -> Buffer:
         """A new buffer in which the live cells lie as `target` says."""
-        backend = self.machine.backend
-        buffer = backend.allocate(byte_size(self.dtype, target.cells))
-        plan = address(address(self.shape.identity, 1, self.placement)[0], 0, target)[0]
+        backend, held = self.machine.backend, self.machine.held(self.shape, self.first_chip)
+        buffer = _buffer(self.machine, self.dtype, self.shape, target, held)
+        plan = shares.within(self.shape.identity, 0, held)
+        plan = address(address(plan, 1, self.placement)[0], 0, target)[0]
         program = Program((BITS[self.dtype],) * 2)
         backend.map(plan, program, [(buffer, 0), (self.buffer, self.origin)])
         return buffer
@@ -149,6 +152,14 @@ class Storage:
         return self.buffer
 
 
+def _buffer(
+    machine: Machine, dtype: DType, shape: Shape, where: Placement, held: range | None
+) -> Buffer:
+    return machine.backend.allocate_part(
+        *shares.extent(shares.addresses(shape, where, held), dtype)
+    )
+
+
 @lru_cache(maxsize=1024)
 def _compacted(shape: Shape, borrowed: Placement) -> Placement:
     return placements.compact(address(shape.identity, 1, borrowed)[0].nests, shape.digits)
@@ -172,11 +183,27 @@ class Ref(NamedTuple):
         levels = SPATIAL[: len(shape.origin)]
         return tuple(self.start // shape.stride(name) % shape[name].size for name in levels)
 
+    @property
+    def first_chip(self) -> int:
+        """Only ranks need it, since it holds a recording to one chip."""
+        if not self.storage.machine.ranks or is_zero(self.start):
+            return self.storage.first_chip
+        return self.storage.first_chip + int(self.start // self.shape.stride("chip"))
+
+    @property
+    def held(self) -> range | None:
+        """Its positions on this rank, unless that has them all."""
+        machine = self.storage.machine
+        return machine.held(self.shape, self.first_chip) if machine.ranks else None
+
     def holes(self, plan: Plan, column: int = 1) -> Holes:
-        """The holes that reading this through a plan leaves in the plan's destination."""
+        """The holes that reading this through a plan leaves in the plan's destination.
+
+        A rank knows only those of its own chips.
+        """
         if not self.storage.holes:
             return ()
-        found = self.storage.read_holes(plan, column, self.start)
+        found = self.storage.read_holes(shares.within(plan, column, self.held), column, self.start)
         if not self.revealed_by:
             return found
         operation, site = self.revealed_by

@@ -1,5 +1,6 @@
 """What all device tensors and views have in common."""
 
+import math
 from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 import numpy as np
@@ -112,13 +113,20 @@ class Exportable(OnDevice):
     def array(self) -> Any:
         """The storage, with one dimension for each level: CuPy on CUDA, NumPy on the CPU.
 
-        All its cells count as defined from now on. 4-bit values come packed, as u8.
+        All its cells count as defined from now on. 4-bit values come packed, as u8. Under MPI it
+        has this rank's chips alone.
         """
         readback.check_allowed("array")
         storage = self._ref.storage
-        *outer, inner = (mapping.size for mapping in self._ref.shape.levels.values())
+        _, *outer, inner = (mapping.size for mapping in self._ref.shape.levels.values())
         dtype, inner = (dtypes.u8, inner // 2) if BITS[self.dtype] == 4 else (self.dtype, inner)
-        return storage.machine.backend.expose(storage.export(), dtype, (*outer, inner))
+        chips = self._local_chips()
+        start, shape = chips.start * math.prod(outer) * inner, (len(chips), *outer, inner)
+        return storage.machine.backend.expose_part(storage.export(), dtype, start, shape)
+
+    def _local_chips(self) -> range:
+        own = self._ref.storage.machine.local_chips
+        return range(own.start, min(own.stop, self.chip.size))
 
     def shard(self, chip: int, cluster: int | None = None) -> Any:
         """A chip's or a cluster's part of `array`. In HBM, clusters are equal parts of a chip."""
@@ -132,7 +140,9 @@ class Exportable(OnDevice):
         for name, (index, count) in counts.items():
             if not 0 <= integer(index, name) < count:
                 raise OutOfBoundsError(f"the tensor has {count} {name}s, so none is {index}")
-        part = self.array[chip]
+        if chip not in (own := self._local_chips()):
+            raise OutOfBoundsError(f"chip {chip} is on another rank; see ctx.local_chips")
+        part = self.array[chip - own.start]
         if cluster is None:
             return part
         return (part if part.ndim > 1 else part.reshape(clusters, -1))[cluster]

@@ -12,6 +12,8 @@ from accel_emu.layout.placement import Placement, address
 from accel_emu.layout.plan import Plan
 from accel_emu.machine import execute, rules
 from accel_emu.machine.machine import Engine, Geometry, check_engine
+from accel_emu.machine.ranks import shares
+from accel_emu.machine.ranks.moves import crossing
 from accel_emu.machine.shape import HBM, Memory, Shape, derive, plan_between
 from accel_emu.machine.storage import Ref
 from accel_emu.machine.trace import Move, move_of
@@ -92,6 +94,7 @@ def _prepare_move(
     operation: str,
     memory: Memory,
     levels: tuple[Spelling | None, ...],
+    chips: range | None,
 ) -> tuple[Transfer, int, execute.Recipe, int]:
     """All that a repeated move can reuse, behind one look-up."""
     transfer = prepare(geometry, source, dtype, operation, memory, levels)
@@ -99,8 +102,9 @@ def _prepare_move(
     # The host gives each 4-bit value a byte.
     bits = 8 * dtype.itemsize if source.memory is Memory.HOST else BITS[dtype]
     may_borrow = (source.memory, memory) == (Memory.HBM, Memory.DM) and not is_exported
+    held = chips and shares.positions(chips, transfer.shape, 0)
     recipe = execute.recipe(
-        backend, reads, transfer.shape, dtype, (bits,), FIRST, 0, may_borrow, None
+        backend, reads, transfer.shape, dtype, (bits,), FIRST, 0, may_borrow, None, held
     )
     return transfer, rules.footprint(geometry, transfer.shape, dtype), recipe, offset
 
@@ -110,18 +114,22 @@ def move(
 ) -> Ref:
     storage, shape, start, _, _ = source
     machine = storage.machine
+    ranks = machine.ranks
     prepared = _prepare_move if type(start) is int else _prepare_move.__wrapped__  # for a symbol
-    (_, plan, engines, way, nbytes, work), room, recipe, offset = prepared(
+    (made, plan, engines, way, nbytes, work), room, recipe, offset = prepared(
         machine.backend, machine.geometry, shape, storage.placement, start, storage.exported,
-        storage.dtype, operation, memory, levels,
+        storage.dtype, operation, memory, levels, ranks and ranks.own,
     )  # fmt: skip
     check_engine(engine, machine, operation, engines)
     if memory is HBM:
         machine.hbm.check(room)
     site = user_site()
-    result = recipe.make(storage, [(storage.buffer, storage.origin + offset)], (), site)
-    if storage.holes:
-        result.holes = source.holes(plan)
+    if ranks and (across := crossing(source, plan, made, 0, operation, site)):
+        result = execute.receive(across, source, plan, made, site)
+    else:
+        result = recipe.make(storage, [(storage.buffer, storage.origin + offset)], (), site)
+        if storage.holes:
+            result.holes = source.holes(plan)
     ref = execute.settle(result, room, storage.lease)
     machine.trace.record(operation, engine.name, way, nbytes, site, work, ref, source)
     return ref
@@ -154,12 +162,13 @@ def move_into(source: Ref, engine: Engine, operation: str, destination: Ref) -> 
         rules.check_same_corner(operation, source.corner[:2], destination.corner, roles)
     site = user_site()
     machine.use(storage.lease, destination.storage.lease)
-    if storage is destination.storage:
-        # All of the source is read before any of the destination is written.
-        held = execute.produce([source], plan, destination.shape, dtype, site)
-        execute.write(destination, [Ref(held, held.shape)], held.shape.identity)
-    else:
-        execute.write(destination, [source], plan)
+    # All of the source is read before any of the destination is written.
+    read = execute.copy_of(source, site) if storage is destination.storage else source
+    across = None
+    if machine.ranks:
+        destination.storage.make_writable()  # which may move the source
+        across = crossing(read, plan, destination.shape, destination.first_chip, operation, site)
+    execute.write(destination, [read], plan, crossing=across)
     machine.trace.record(operation, engine.name, way, nbytes, site, work, destination, source)
 
 

@@ -18,7 +18,8 @@ def plot(x: Any, path: Target = None) -> Any:
     Saves the picture if there is a path, and gives matplotlib's figure.
     """
     if isinstance(x, OnDevice):
-        return placements.draw(repr(x), x._ref.shape.stored, path)
+        _, shape, start, *_ = x._ref
+        return placements.draw(repr(x), shape.stored, path, int(start - start % shape.pitch))
     if isinstance(x, Mapping | HostTensor):
         return placements.draw(
             repr(x), {"element": x if isinstance(x, Mapping) else x.element}, path

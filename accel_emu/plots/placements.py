@@ -23,10 +23,12 @@ class _Panel(NamedTuple):
     stride: int  # the positions from one column to the next
     clusters: int = 0  # in each chip, if the rows are clusters
 
-    def cells(self, whole: Mapping) -> list[list[Any]]:
+    def cells(self, whole: Mapping, first: int) -> list[list[Any]]:
         height, width = min(self.shape[0], _MOST_ROWS), min(self.shape[1], _MOST_COLUMNS)
         starts = (row * self.shape[1] for row in range(height))
-        return [[whole.map((at + x) * self.stride) for x in range(width)] for at in starts]
+        first *= self.columns in SPATIAL  # a tile of the chips or the slices
+        rows = ([(at + x) * self.stride - first for x in range(width)] for at in starts)
+        return [[None if at < 0 else whole.map(at) for at in row] for row in rows]
 
 
 def _panels(levels: dict[str, Mapping]) -> list[_Panel]:
@@ -74,10 +76,11 @@ def _draw_panel(plot: Any, panel: _Panel, values: Array, axis: Axis) -> None:
             plot.text(column, row, int(values[row, column]), ha="center", va="center", color=shade)
 
 
-def draw(title: str, levels: dict[str, Mapping], path: Target) -> Any:
+def draw(title: str, levels: dict[str, Mapping], path: Target, first: int = 0) -> Any:
+    """`first` is the position of the chip or the slice in which a view starts."""
     whole, panels = concatenate(*levels.values()), _panels(levels)
     axes = [*dict.fromkeys(axes_of(whole.expression))] or [Axis("a copy", 1)]
-    cells = [panel.cells(whole) for panel in panels]
+    cells = [panel.cells(whole, first) for panel in panels]
     with figure(f"{title}\nGrey is padding.", 0.7 + 1.9 * len(axes), path) as made:
         grid = made.subplots(len(axes), len(panels), squeeze=False)
         for axis, plots in zip(axes, grid, strict=True):

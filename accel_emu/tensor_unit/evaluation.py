@@ -50,7 +50,15 @@ def compute(flow: Flow, inputs: Inputs, site: Site) -> Ref:
     job = job_of(flow)
     work = tuple.__new__(Work, (job.formula, inputs.scalars))  # twice as fast as Work(...)
     storage = execute.produce(
-        job.sources(inputs), job.plan, flow.shape, flow.dtype, site, work, True
+        job.sources(inputs),
+        job.plan,
+        flow.shape,
+        flow.dtype,
+        site,
+        work,
+        True,
+        None,
+        inputs.first_chip,
     )
     return tuple.__new__(Ref, (storage, flow.shape, 0, False, None))
 

@@ -23,21 +23,27 @@ from accel_emu.tensor_unit.sequencer import check_loops
 
 @lru_cache(maxsize=4096)
 def _alias(
-    backend: Backend, shape: Shape, dtype: DType, where: Placement, start: int
+    backend: Backend, shape: Shape, dtype: DType, where: Placement, start: int, held: range | None
 ) -> tuple[execute.Recipe, int]:
     reads, offset = address(shape.identity, 1, where, start)
     bits = (BITS[dtype],)
-    return execute.recipe(backend, reads, shape, dtype, bits, formulas.FIRST, 0, True, None), offset
+    return execute.recipe(
+        backend, reads, shape, dtype, bits, formulas.FIRST, 0, True, None, held
+    ), offset
 
 
 def hold(source: Ref) -> Ref:
     """A view's present values, which nothing copies unless its tensor is written meanwhile."""
     storage, shape, start, _, _ = source
     alias = _alias if type(start) is int else _alias.__wrapped__  # for a symbol
-    recipe, offset = alias(storage.machine.backend, shape, storage.dtype, storage.placement, start)
+    recipe, offset = alias(
+        storage.machine.backend, shape, storage.dtype, storage.placement, start, source.held
+    )
     held = recipe.make(storage, [(storage.buffer, storage.origin + offset)], (), storage.site)
     held.lease, held.exported = storage.lease, storage.exported
     held.tenant, held.tenant_start = storage.tenant, start
+    if storage.machine.ranks:
+        held.first_chip = source.first_chip
     if storage.holes:
         held.holes = source.holes(shape.identity)
     return tuple.__new__(Ref, (held, shape, 0, False, None))

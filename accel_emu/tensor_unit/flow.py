@@ -28,6 +28,10 @@ class Inputs(NamedTuple):
     tensors: tuple[Ref, ...]
     scalars: tuple[int, ...]
 
+    @property
+    def first_chip(self) -> int:
+        return self.tensors[0].storage.first_chip
+
 
 class Derived(Protocol):
     """A source that is no tensor of the user's."""

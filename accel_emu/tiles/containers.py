@@ -77,11 +77,11 @@ class Container:
     def _groups(self, other: Strided) -> Iterator[tuple[int, Loop, int]]:
         """Runs of live stages: the offset in `other`, a loop through both, and the offset here."""
         leading = zip(self.leading, other.strides, self._strides, strict=False)
-        if isinstance(self.memory, Stored) and not self.memory.live.all():
-            # The padding's stages are skipped.
+        if isinstance(self.memory, Stored) and not self.memory.held.all():
+            # The padding's stages are skipped, and those of other ranks.
             for index in np.ndindex(self.leading[:-1]):
                 loop = Loop(0, (other.strides[len(index)], self.memory.pitch))
-                for first, count in mover.runs(self.memory.live[index]):
+                for first, count in mover.runs(self.memory.held[index]):
                     there, here = (
                         int(np.dot((*index, first), s[: len(index) + 1]))
                         for s in (other.strides, self._strides)
@@ -193,6 +193,11 @@ class Container:
         else:
             values = operands.output(out, self.memory, self.leading + shape)
         self._transfer(matrix, values, reading=True)
+        return self._shared(values, out)
+
+    def _shared(self, values: Strided, out: Any) -> Any:
+        if isinstance(self.memory, Stored):
+            self.memory.share(values, "a tile's read")
         return out
 
     def write(self, matrix: Matrix, values: Strided) -> None:
@@ -215,7 +220,7 @@ class Container:
             (Repeats(n, *steps), (there, here)) for there, (n, steps), here in self._groups(values)
         ]
         mover.run(prepared, boxes, values, memory, parts)
-        return out
+        return self._shared(values, out)
 
     def slice(self, start: int, end: int, vector_size: int, mutable: bool) -> Any:
         """Part of every stage, in place. A device tensor gives a view of its flat elements."""

@@ -85,7 +85,7 @@ class DmaContext(ShuffleEngine):
         staged = slices * stages.pitch + np.arange(grid[2]) * walk.staged_bytes
 
         launches = []
-        for chip, count in mover.runs(stages.live):
+        for chip, count in mover.runs(stages.held):
             live = (x[stages.live[chip]] for x in (coords, offsets, staged[..., None]))
             starts, shifts, at = (x.reshape(x.shape[0] * grid[2], x.shape[2]) for x in live)
             boxes = coordinates.boxes(tensor.backend, described, starts, shifts, at[:, 0], store)
@@ -100,7 +100,7 @@ class DmaContext(ShuffleEngine):
             mover.launch(prepared, boxes, tensor, stages, *part)
         if is_whole:
             _mark_defined(ref, cells)
-        used, chips = int(stages.live.sum()), sum(count for _, count, _ in launches)
+        used, chips = int(stages.live.sum()), int(stages.live.any(axis=(1, 2)).sum())
         mover.record(name, prepared[0], used * grid[2], chips, tensor.ref, ref, used // chips)
 
 

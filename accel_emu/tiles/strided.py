@@ -15,6 +15,7 @@ from accel_emu.layout.dtypes import BITS, NAMES, Array, DType, u8
 from accel_emu.layout.expression import terms_of
 from accel_emu.layout.nest import Loop, Nest
 from accel_emu.layout.plan import live_boxes
+from accel_emu.machine.ranks import moves
 from accel_emu.machine.shape import Shape
 from accel_emu.machine.storage import Ref
 from accel_emu.machine.tensor import OnDevice
@@ -123,7 +124,10 @@ class Stored(Strided):
             check_width(self.dtype, role)
         size = self.dtype.itemsize
         self.shape, self.strides, self.live = _rectangle(ref.shape, size, role)
-        self.footprint = _footprint(self.shape, self.strides, size)
+        self.footprint, self.held = _footprint(self.shape, self.strides, size), self.live
+        if (held := ref.held) is not None:  # `held` has the live parts that this rank has
+            starts = np.arange(self.live.size).reshape(self.live.shape) * ref.shape.pitch
+            self.held = self.live & (held.start <= starts) & (starts < held.stop)
         self.pitch, self._start = ref.shape.pitch * size, ref.start * size
         self._storage = ref.storage
 
@@ -131,8 +135,16 @@ class Stored(Strided):
         if not self._storage.exported:
             return False
         buffer = self._storage.buffer
-        whole = Strided(self.backend, u8, (buffer.nbytes,), (1,), buffer.pointer, buffer)
+        whole = Strided(
+            self.backend, u8, (buffer.nbytes,), (1,), buffer.pointer + buffer.skipped, buffer
+        )
         return whole.overlaps(array)
+
+    def share(self, array: Strided, operation: str) -> None:
+        """Fills in the other ranks' chips of a dense array, whose first dimension is the chips."""
+        if (ref := self.ref) and (ranks := self._storage.machine.ranks) and 0 not in array.shape:
+            nbytes = math.prod(array.shape) * array.dtype.itemsize
+            moves.share(ranks, ref, (array.owner, array.pointer), nbytes, operation)
 
     def address(self, writing: bool = False) -> int:
         self._storage.make_dense()

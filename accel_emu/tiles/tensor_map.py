@@ -54,8 +54,8 @@ class TensorMap:
         walk, function = described.walk, round_to_tf32 if described.options.tf32 else None
         self._load = mover.prepare(tensor.backend, walk, False, described.fill, function)
         self._stores: dict[str | None, tuple[BoxMove, BoxCommand]] = {}
-        self._runs = list(mover.runs(tensor.live)) if isinstance(tensor, Stored) else []
-        self._live_chips = sum(count for _, count in self._runs)
+        self._runs = list(mover.runs(tensor.held)) if isinstance(tensor, Stored) else []
+        self._live_chips = int(tensor.live.sum()) if isinstance(tensor, Stored) else 0
         self._chips = tensor.live.shape if isinstance(tensor, Stored) else ()
         self.dtype: DType = tensor.dtype
         self.staged_size: int = walk.staged_bytes // walk.item  # elements that a box occupies
@@ -123,6 +123,8 @@ class TensorMap:
             (Repeats(n, pitch, stride), (chip * pitch, chip * stride)) for chip, n in self._runs
         ]
         mover.run(prepared, boxes, tensor, staged, parts)
+        if name == "load":
+            tensor.share(staged, "a tensor map's load")
         chips = self._live_chips
         mover.record(name, prepared[0], chips * boxes.count, chips, tensor.ref)
 

@@ -165,7 +165,7 @@ class TensorWriter:
                 Repeats(count, pitch, stride),
                 (chip * pitch + self.batch_offset * size, chip * stride),
             )
-            for chip, count in mover.runs(chips)
+            for chip, count in mover.runs(memory.held if isinstance(memory, Stored) else chips)
         ]
         mover.run(prepared, boxes, memory, values, parts)
         live = int(chips.sum())

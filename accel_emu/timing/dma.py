@@ -93,7 +93,8 @@ def within_chips(
     fixed = startup + spec.cold_cycles * min(1, touched / spec.cold_bytes)
     chips = tuple(np.flatnonzero(source.nbytes + target.nbytes).tolist())
     waste = _waste(spec, source, target, fixed, link)
-    return Cost(float(fixed + max(busy.max(), link)), chips, (engine,), bool(link), startup, waste)
+    units = (*dict.fromkeys([engine, "tdma"]),)  # the two share HBM and the link
+    return Cost(float(fixed + max(busy.max(), link)), chips, units, bool(link), startup, waste)
 
 
 def _waste(spec: ChipSpec, source: _Side, target: _Side, fixed: float, link: float) -> Waste | None:
@@ -109,19 +110,21 @@ def _waste(spec: ChipSpec, source: _Side, target: _Side, fixed: float, link: flo
         return f"is {writes.nbytes // writes.run_bytes:,} {kind.format(writes.run_bytes)}"
 
     if target.memory is HBM and writes.blocks()[1] > writes.count / 50:
-        if source.memory is DM and nbytes <= 16 * block and writes.span <= 2 * nbytes:
+        if source.slices > 1 and nbytes <= 16 * block and writes.span <= 2 * nbytes:
             gathering = spec.pass_cycles + most_slices + nbytes / block * spec.port_cycles
             remedy, best = "gather into one slice first", best + gathering
         else:
             remedy = f"lay the tensor out so that each run fills whole {block}-byte blocks"
         return Waste(many("unaligned {:,}-byte writes"), remedy, best)
-    if (copies := reads.nbytes // reads.distinct_bytes) > 1:
+    if target.memory is DM and reads.shared > 1:
         spreading = spec.pass_cycles + reads.nbytes / target.slices / spec.flit_bytes
-        remedy = "load them once, spread over the slices, and broadcast them with the switch"
-        return Waste(f"reads the same bytes {copies:,} times", remedy, best + spreading)
+        spreading += (best - fixed) * (reads.nbytes / reads.distinct_bytes / reads.shared - 1)
+        how = "load them once, spread over the slices, and " * (source.memory is HBM)
+        finding = f"reads the same bytes for {reads.shared:,} slices"
+        return Waste(finding, f"{how}broadcast them with the switch", best + spreading)
     if reads.run_bytes < block // 2:
         remedy = f"keep {block} bytes consecutive on both sides, and reorder in a pass"
-        return Waste(many("runs of {:,} bytes"), remedy, best)
+        return Waste(many("{:,}-byte runs"), remedy, best)
     if source.memory is HBM and reads.blocks()[0] > reads.count / 4:
         return Waste(many("unaligned {:,}-byte reads"), rounded, best)
     used = min((side.slices for side in (source, target) if side.memory is DM), default=most_slices)

@@ -13,7 +13,7 @@ from accel_emu.machine.trace import Entry
 
 _MOST_VIEWS = 8  # of one tensor that are told apart; older ones count as all of it
 _MOST_USERS = 8  # beyond which a join stands for them
-_AWAITED = ("HBM -> host", "cube kernel")  # routes after which the host goes on
+_AWAITED = ("HBM -> host", "cube kernel")  # routes whose end the host waits for
 
 
 @lru_cache(maxsize=8192)
@@ -83,13 +83,14 @@ class Hazards:
         self._users: dict[int, list[int]] = {}
         self._views: dict[int, dict[tuple[Shape, int], _View]] = {}
         self._survey(entries)
-        self._barrier = -1
+        self._barrier = settled = -1
         for number, entry in enumerate(entries):
-            if entry[0][2] == "cube kernel":
-                self._wait_for_all()
-            self._add(number, entry)
-            if entry[0][2] in _AWAITED:
-                self._wait_for_all()
+            if (route := entry[0][2]) == "cube kernel":
+                self._hold_host(range(settled, len(self.numbers)))
+                settled = self._barrier
+            node = self._add(number, entry)
+            if route in _AWAITED:
+                self._hold_host([node])
         self.peak_dm_bytes = self._memories[Memory.DM].peak
 
     def _survey(self, entries: Sequence[Entry]) -> None:
@@ -114,11 +115,12 @@ class Hazards:
         self.numbers.append(number)
         return len(self.numbers) - 1
 
-    def _wait_for_all(self) -> None:
-        self._barrier = self._node(-1, range(self._barrier, len(self.numbers)))
+    def _hold_host(self, nodes: Sequence[int]) -> None:
+        """Nothing more is issued until these have ended."""
+        self._barrier = self._node(-1, [self._barrier, *nodes])
         self.barriers.append(self._barrier)
 
-    def _add(self, number: int, entry: Entry) -> None:
+    def _add(self, number: int, entry: Entry) -> int:
         waits, touched = [self._barrier], []
         for at in range(2, len(entry), 3):
             if not (tenant := entry[at]):
@@ -144,6 +146,7 @@ class Hazards:
                 users.append(node)
             if self._last[key] == number:
                 self._release(tenant)
+        return node
 
     def _release(self, tenant: Any) -> None:
         users, views = self._users.pop(id(tenant), None), self._views.pop(id(tenant), None)
@@ -159,7 +162,9 @@ class Hazards:
     ) -> list[int]:
         """Adds to `waits`, and gives the view's own users."""
         views = self._views.setdefault(key, {})
-        own = views.get((shape, start)) or views.setdefault((shape, start), _View(shape, start))
+        # The latest come last, so that none of this operation's own is forgotten.
+        known = views.pop((shape, start), None)
+        own = views[shape, start] = known or _View(shape, start)
         low, high = own.low, own.high
         for view in views.values():
             if view is own or (view.low <= high and low <= view.high and own.meets(view)):

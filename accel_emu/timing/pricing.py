@@ -45,6 +45,8 @@ class Pricing:
             return dma.within_chips(spec, engine, [runs], memories, (0, 0), self._chips)
         if not isinstance(work, Move):  # a cube kernel, for which the model invents no cycles
             return Cost(0, work.chips, (engine,))
+        if not work.plan.nests:  # a shuffle of nothing but padding
+            return Cost(spec.dma_cycles, chips_of(shapes[0], corners[0]), (engine,))
         if engine == "sub":
             return passes.of_copy(spec, work, corners[0])
         memories = work.target.memory, work.source.memory
@@ -54,5 +56,5 @@ class Pricing:
             return (
                 dma.over_pcie(spec, nbytes, chips) if self._with_host else Cost(0, chips, (engine,))
             )
-        all_runs = requests.runs_of(work, (starts[0], starts[1]))
+        all_runs = requests.runs_of(work, (starts[0], starts[1]), spec)
         return dma.within_chips(spec, engine, all_runs, memories, corners, self._chips)

@@ -78,7 +78,7 @@ class Profile:
 
     @property
     def peak_dm_bytes(self) -> int:
-        """The most that a slice must hold at once, in the program's order."""
+        """The most that the block's tensors take of a slice at once, in the program's order."""
         return self._timeline.peak_dm_bytes
 
     @_result
@@ -104,6 +104,11 @@ class Profile:
         """Its contractions' multiplications, over those that the chips could do in its time."""
         needed = sum(task.cost.peak_cycles * len(task.chips) for task in self._tasks)
         return needed / (self.cycles * self.chips or 1)
+
+    @_result
+    def uses_link(self) -> bool:
+        """Whether chips exchange data, so that the estimate rests on an assumed bandwidth."""
+        return any(task.cost.is_joint for task in self._tasks)
 
     @_result
     def lines(self) -> list[Line]:

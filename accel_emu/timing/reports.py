@@ -40,6 +40,8 @@ def of_profile(p: "Profile") -> Report:
     report: Report = [
         f"{headline(p)}\nBusy: {busy}{peak}\n"
         f"Peak use of DM: {p.peak_dm_bytes:,} of {p.spec.dm_bytes:,} bytes a slice"
+        + f"\nAssumed between chips: {p.spec.link_bytes_per_cycle:g} bytes a cycle"
+        * p.uses_link
     ]
     report += _table(
         4,
@@ -58,11 +60,11 @@ def of_profile(p: "Profile") -> Report:
 
 
 class Comparison:
-    """Two profiles. `speedup` is the first's estimated cycles over the second's."""
+    """Two profiles. `speedup` is the first's estimated time over the second's."""
 
     def __init__(self, before: "Profile", after: "Profile") -> None:
         self.before, self.after, self.saving = before, after, before.cycles - after.cycles
-        self.speedup = max(1, before.cycles) / max(1, after.cycles)
+        self.speedup = (before.seconds or 1e-9) / (after.seconds or 1e-9)
 
     def _report(self) -> Report:
         sides = self.before, self.after

@@ -26,7 +26,7 @@ class Runs(NamedTuple):
     pairs: Array  # of a target chip and a source chip, counted from the views' first
 
 
-def runs_of(move: Move, starts: tuple[int, int]) -> Iterator[Runs]:
+def runs_of(move: Move, starts: tuple[int, int], spec: ChipSpec) -> Iterator[Runs]:
     """`starts` are the views' offsets, which matter only for their alignment."""
     sides, bits = (move.target, move.source), BITS[move.dtype]
     nests = []
@@ -36,11 +36,12 @@ def runs_of(move: Move, starts: tuple[int, int]) -> Iterator[Runs]:
     for side, shape in enumerate(sides):
         nests = divide(nests, side, shape.stride("chip"), {CHIP + side: 1})
         nests = divide(nests, side, shape.pitch, {SLICE + side: 1})
-    table = int(move.target.memory is DM)
+    # The index is data, so rows count as aligned like neighbours, but in blocks of their own.
+    table, apart = int(move.target.memory is DM), move.row_stride + spec.request_bytes * 8 // bits
     for offsets, loops in (nest.merged() for nest in nests):
         cells, across, kept = 1, [], []
         for extent, (*strides, index) in loops:
-            strides[table] += index * move.row_stride  # as if the rows followed each other
+            strides[table] += index * apart
             if strides == [1, 1, 0, 0, 0, 0] and not index:
                 cells = extent
             elif any(strides[CHIP:]):
@@ -88,6 +89,9 @@ class Requests:
         self.distinct_bytes = math.prod(own) * runs.nbytes
         self.slices = regions.listed([runs.nest.select(SLICE + side).without_repeats(0)])[:, 0]
         offsets = runs.nest.offsets[side], *(strides[side] for _, strides in runs.nest.loops)
+        repeats = (x for x in runs.nest.loops if not (x.strides[side] or x.strides[SLICE + side]))
+        # The copies that go to slices of one cluster, which its switch could make.
+        self.shared = math.prod(n for n, s in repeats if s[SLICE] % max(spec.slice_counts))
         self.span = runs.nest.last(side) - runs.nest.offsets[side] + runs.nbytes
         self.alignment = math.gcd(runs.nbytes, *offsets)
 
@@ -112,12 +116,15 @@ class Requests:
     def crowding(self) -> tuple[int, int, int]:
         """Of the requests in flight together: their number, their blocks, and the most at one.
 
-        A DMA takes a request for each slice in turn.
+        A DMA takes a request for each slice in turn, and the other loops in the better order.
         """
-        sweep = [loop for loop in self._nest.loops if any(loop.strides[SLICE:])]
         others = (loop for loop in self._nest.loops if not any(loop.strides[SLICE:]))
-        pieces = Loop(self._pieces, (self._block, self._block, 0, 0))
-        for extent, strides in (pieces, *sorted(others, key=lambda loop: loop.strides[self._side])):
+        ordered = sorted(others, key=lambda loop: loop.strides[self._side])
+        return min(map(self._window, (ordered, ordered[::-1])), key=lambda found: found[2])
+
+    def _window(self, others: list[Loop]) -> tuple[int, int, int]:
+        sweep = [loop for loop in self._nest.loops if any(loop.strides[SLICE:])]
+        for extent, strides in (Loop(self._pieces, (self._block, self._block, 0, 0)), *others):
             sweep.append(Loop(min(extent, max(1, _WINDOW // Nest((), (*sweep,)).cells)), strides))
         at = regions.listed([Nest(self._nest.offsets, tuple(sweep))])
         blocks = at[:, SLICE + self._side] << 40 | at[:, self._side] // self._block

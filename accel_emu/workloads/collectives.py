@@ -127,7 +127,7 @@ class _Group:
             part.to_dm_view(self.ctx.tdma, out.view_mut().tile(member, index="_from"))
         return out
 
-    def reduce_in_hbm(self, parts: int, gathers: bool) -> ae.HbmTensor:
+    def reduce_in_hbm(self, parts: int) -> ae.HbmTensor:
         """Each chip loads its own part from all chips and reduces it, a block at a time.
 
         With one part, every chip does all of the work.
@@ -135,16 +135,13 @@ class _Group:
         tdma, spec, x = self.ctx.tdma, self.ctx.spec, self.flat(parts)
         m, cells = ae.axes(**dict(x.element.scope)), Term("_cell", x.element.size // parts)
         owners, slices = "_part" if parts > 1 else str(self.count), max(spec.slice_counts)
-        chip, kept = ("_member", "_part, ") if gathers and parts > 1 else (owners, "")
-        out = ae.HbmTensor.new(self.ctx, x.dtype, chip=m(chip), element=m(f"{kept}_cell"))
+        out = ae.HbmTensor.new(self.ctx, x.dtype, chip=m(owners), element=m("_cell"))
         most = max(1, spec.dm_bytes // (2 * 16 * (self.count + 1) * x.dtype.itemsize))
         for start, some in cells.blocks(slices * 16 << most.bit_length() - 1):
             outer, inner = some.split(16 * -(-some.size // (16 * slices)))
             where = {"chip": owners, "cluster": "1", "slice": f"{outer} # {slices}"}
             total = self._total(block(x, cells, start, some), where, inner)
-            target = block(out.view_mut(), cells, start, some)
-            for each in map(target.chip_tile, self.members) if gathers and parts > 1 else [target]:
-                total.to_hbm_view(tdma, each)
+            total.to_hbm_view(tdma, block(out.view_mut(), cells, start, some))
         return out
 
     def _total(self, view: Any, where: dict[str, str], cells: Term) -> ae.DmTensor:
@@ -198,7 +195,10 @@ def all_reduce(ctx: ae.Context, x: Any, op: Op = "add", across: Level = "chip") 
     if isinstance(x, _IN_DM):
         return group.reduce(x)
     parts = 1 if x.element.size % group.count else group.count
-    return group.reduce_in_hbm(parts, True).reshape(chip=x.chip, element=x.element)
+    total = group.reduce_in_hbm(parts)
+    if parts > 1:
+        total = total.to_hbm(ctx.tdma, chip=group.count, element="_part, _cell")
+    return total.reshape(chip=x.chip, element=x.element)
 
 
 def reduce_scatter(ctx: ae.Context, x: Any, op: Op = "add", across: Level = "chip") -> Any:
@@ -207,7 +207,7 @@ def reduce_scatter(ctx: ae.Context, x: Any, op: Op = "add", across: Level = "chi
     if group.count == 1:
         return _copy(ctx, x)
     (axis, element), count = group.parts(), group.count
-    out = group.reduce_in_hbm(count, False) if group.in_hbm else group.scatter(group.flat(count))
+    out = group.reduce_in_hbm(count) if group.in_hbm else group.scatter(group.flat(count))
     return out.reshape(**{across: axis}, element=element)
 
 

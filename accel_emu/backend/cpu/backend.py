@@ -208,12 +208,12 @@ class CpuBackend(Backend):
         return CheckedRunner(checked, kernel)
 
     def gemm(self, shape: Gemm, out: Buffer, left: Buffer, right: Buffer) -> None:
-        batch, m, n, k, first, stop = shape
-        gemm.multiply(
-            self.expose(out, dtypes.f32, (batch, m, n)),
-            self.expose(left, dtypes.f32, (batch, m, k))[..., first:stop],
-            self.expose(right, dtypes.f32, (batch, n, k))[..., first:stop],
+        batch, m, n, k, first, stop, first_batch = shape
+        sums, x, y = (
+            self.expose_part(buffer, dtypes.f32, first_batch * rows * cells, (batch, rows, cells))
+            for buffer, rows, cells in ((out, m, n), (left, m, k), (right, n, k))
         )
+        gemm.multiply(sums, x[..., first:stop], y[..., first:stop])
 
     def synchronize(self) -> None:
         """Every command has finished by the time that it returns."""

@@ -33,7 +33,9 @@ def multiply(out: Array, left: Array, right: Array) -> None:
     batch, m, n = out.shape
     threads = max(1, min(workers.available(), out.size * left.shape[2] // _PRODUCTS_PER_THREAD))
     sizes = (batch, m, n)
-    axis = 0 if batch % threads == 0 else sizes.index(max(sizes))
+    # BLAS sums a small matrix in another order, so no part may be one unless the whole is.
+    may_cut = m * n * left.shape[2] >= threads * _PRODUCTS_PER_THREAD and max(m, n) >= 8 * threads
+    axis = 1 + (n > m) if may_cut and batch % threads else 0
 
     def part(number: int) -> None:
         where = [slice(None)] * 3
@@ -43,4 +45,4 @@ def multiply(out: Array, left: Array, right: Array) -> None:
             np.matmul(left[b, rows], right[b, columns].swapaxes(1, 2), out=out[b, rows, columns])
 
     with _lock, _blas().limit(limits=1):
-        workers.run(part, threads, threads)
+        workers.run(part, threads, min(threads, sizes[axis]))

@@ -6,8 +6,10 @@ import threading
 import time
 from collections.abc import Callable
 from queue import SimpleQueue
+from typing import Any
 
 _MOST_POLLING = 2e-4  # seconds; about ten times what it costs to sleep and be woken
+_rivals = [1]  # the processes that use these cores, this one included
 
 
 def _cores() -> set[int] | None:
@@ -15,7 +17,14 @@ def _cores() -> set[int] | None:
 
 
 def available() -> int:
-    return len(cores) if (cores := _cores()) else os.cpu_count() or 1
+    count = len(cores) if (cores := _cores()) else os.cpu_count() or 1
+    return max(1, count // _rivals[0])
+
+
+def share_cores(gather: Callable[[set[int] | None], list[Any]]) -> None:
+    """`gather` gives the value of every process on this host. They divide the cores they share."""
+    mine = _cores()
+    _rivals[0] = sum(not mine or bool(mine & theirs) for theirs in gather(mine))
 
 
 class _Job:

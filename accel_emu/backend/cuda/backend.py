@@ -201,17 +201,17 @@ class CudaBackend(Backend):
         return CubeLauncher(self.device, self._zeros, kernel)
 
     def gemm(self, shape: Gemm, out: Buffer, left: Buffer, right: Buffer) -> None:
-        batch, m, n, k, first, stop = shape
+        batch, m, n, k, first, stop, first_batch = shape
         if max(shape) >= 2**31:
             raise BackendError(f"cuBLAS takes sizes below 2**31, not {shape[:4]}; use more passes")
-        skipped = first * self.gemm_dtype.itemsize
+        item = self.gemm_dtype.itemsize
         # Read by columns, the row-major result is `right @ transpose(left)`.
         self.device.gemm(
             (batch, n, m, stop - first),
             self.gemm_dtype,
-            Matrix(right.pointer + skipped, k, n * k),
-            Matrix(left.pointer + skipped, k, m * k),
-            Matrix(out.pointer, n, m * n),
+            Matrix(right.pointer + (first_batch * n * k + first) * item, k, n * k),
+            Matrix(left.pointer + (first_batch * m * k + first) * item, k, m * k),
+            Matrix(out.pointer + first_batch * m * n * 4, n, m * n),
         )
 
     def synchronize(self) -> None:

@@ -159,11 +159,13 @@ class CupyDevice:
             self._stream.synchronize()
 
 
-def open_device() -> CupyDevice:
-    """The current GPU, once it has shown that it can load a kernel and cuBLAS."""
+def open_device(local_rank: int | None = None) -> CupyDevice:
+    """The current GPU or a rank's own, once it has shown that it can load a kernel and cuBLAS."""
     try:
         import cupy
 
+        if local_rank is not None:
+            cupy.cuda.Device(local_rank % cupy.cuda.runtime.getDeviceCount()).use()
         device = CupyDevice(cupy)
         if device.architecture < _OLDEST:
             raise BackendError(f"{device.description} is older than sm_{_OLDEST}")

@@ -64,7 +64,7 @@ class Recording:
         self._sited: tuple[Site, list[Any]] | None = None
         self._log = Log()
         self._written: WeakSet[Storage] = WeakSet()
-        self.is_replayable = True
+        self.is_replayable, self.number = True, next(call.machine.recording_numbers)
         self.scalars: list[tuple[Callable[[], Any], Any]] = []  # captured ones, as they were
 
     def record(self, call: Call, body: Callable[[list[OnDevice], list[int]], Any]) -> Any:
@@ -241,12 +241,12 @@ class Recording:
             buffers[number] = storage.buffer
             if storage.borrowers and not storage.borrowed and number in self.tape.written:
                 storage.release_borrowers(storages)
-        allocate, done = machine.backend.allocate, 0
+        allocate, allocate_part, done = machine.backend.allocate, machine.backend.allocate_part, 0
         tenants = [storage.tenant for storage in storages] if machine.trace.logs else []
         try:
             for new, command, operands, scalars, dead in self.tape.steps:
-                for slot, nbytes in new:
-                    buffers[slot] = allocate(nbytes)
+                for slot, nbytes, skipped in new:
+                    buffers[slot] = allocate_part(nbytes, skipped) if skipped else allocate(nbytes)
                 command(
                     [(buffers[slot], values[place]) for slot, place in operands],
                     [values[place] for place in scalars] if scalars else (),

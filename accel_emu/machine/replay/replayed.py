@@ -9,6 +9,7 @@ from typing import Any
 from accel_emu.errors import ArgumentError, user_site
 from accel_emu.machine import readback
 from accel_emu.machine.machine import Machine
+from accel_emu.machine.ranks.link import Step
 from accel_emu.machine.replay import arguments
 from accel_emu.machine.replay.captures import Captures, is_unchanged
 from accel_emu.machine.replay.recording import Call, Recording
@@ -67,12 +68,13 @@ class Replayed:
         kind = rest, captured, *fixed, *_kind_of(tensors, storages)
         recordings = self._recordings(machine, kind)
         call = Call(machine, tensors, [*storages], numbers, user_site())
-        for recording in recordings:
-            is_current = all(starmap(is_unchanged, recording.scalars))
-            if is_current and (values := recording.admits(call)) is not None:
-                if recording.is_replayable and recording.fits(call):
-                    return recording.replay(call, values)
-                return self._eagerly(machine, given, named)
+        admitted, values = self._choose(recordings, call)
+        if admitted:
+            return (
+                admitted.replay(call, values)
+                if values is not None
+                else self._eagerly(machine, given, named)
+            )
         recording, scalars = Recording(call), self._captures.scalars()
         result = self._record(recording, call, rest)
         # What the function itself changes, such as a count of its calls, is no input.
@@ -84,6 +86,22 @@ class Replayed:
             recording.give_up()
         recordings[:] = [recording, *recordings[: _MOST_OF_A_KIND - 1]]
         return result
+
+    def _choose(self, recordings: list[Recording], call: Call) -> tuple[Recording | None, Any]:
+        """One that serves a call, with its ledger's values unless the call must run in full."""
+        chosen, values = None, None
+        for each in recordings:
+            if (
+                all(starmap(is_unchanged, each.scalars))
+                and (found := each.admits(call)) is not None
+            ):
+                chosen, values = each, found if each.is_replayable and each.fits(call) else None
+                break
+        if ranks := call.machine.ranks:  # whose recordings fit each other only if made together
+            step, number = Step(f"a call of {self._name}"), chosen.number if chosen else 0
+            is_alike, refusals = ranks.link.agree(step, call.site, 2 * number, values is None)
+            return chosen if is_alike else None, None if refusals else values
+        return chosen, values
 
     def _record(self, recording: Recording, call: Call, rest: Any) -> Any:
         def body(views: list[OnDevice], symbols: list[int]) -> Any:

@@ -11,6 +11,7 @@ from accel_emu.layout import placement as placements
 from accel_emu.layout.dtypes import Array, u32
 from accel_emu.layout.mapping import Spelling
 from accel_emu.machine import execute, holes, readback
+from accel_emu.machine.ranks import shares
 from accel_emu.machine.shape import Shape, read_beside
 from accel_emu.machine.storage import Ref, Storage
 from accel_emu.tensor_unit import evaluation, groups
@@ -24,7 +25,8 @@ def _on_host(flow: Flow, inputs: Inputs) -> tuple[Array, Array]:
     """The values and whether each is defined, by slice, step and lane."""
     ref, shape = evaluation.compute(flow, inputs, user_site()), flow.shape
     undefined = ref.holes(shape.identity)
-    values = readback.download(ref, shape.identity, shape.size, undefined).view(u32)
+    own = shares.within(shape.identity, 0, ref.held)
+    values = readback.download(ref, own, shape.size, undefined).view(u32)
     sizes = -1, shape["time"].size, shape["packet"].size
     return values.reshape(sizes), readback.defined_mask(shape.size, shape.live, undefined).reshape(
         sizes
@@ -68,6 +70,7 @@ class _Compaction:
         result[places], codes[places] = values[slices, at], ~defined[slices, at]
         buffer, dense = machine.backend.upload(result), placements.dense(shape.size)
         storage = Storage(machine, self.values.dtype, shape, site, buffer, dense)
+        storage.first_chip = inputs.first_chip
         if machine.check:
             cause = f"the vector_filter of the pass that ends at {site}, which gave it no value"
             mask = holes.Mask.of_codes(codes.ravel(), [holes.Origin(cause, site)])

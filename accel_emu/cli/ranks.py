@@ -1,0 +1,27 @@
+"""The option `--mpi`."""
+
+import os
+from typing import Annotated, Any, TypeAlias
+
+import typer
+
+import accel_emu as ae
+
+Mpi: TypeAlias = Annotated[
+    bool, typer.Option("--mpi", help="Share the chips among the ranks that mpiexec starts.")
+]
+
+
+def world(mpi: bool) -> Any:
+    """The communicator, if one is asked for. Only rank 0 keeps its stdout."""
+    if not mpi:
+        return None
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise ae.BackendError(
+            f"--mpi needs accel-emu's extra `mpi`, and an MPI library ({error})"
+        ) from None
+    if MPI.COMM_WORLD.rank:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    return MPI.COMM_WORLD

@@ -1,0 +1,1 @@
+"""The chips of one context, held by several MPI processes."""

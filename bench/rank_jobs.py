@@ -39,7 +39,9 @@ def speeds(nbytes):
         "dm_chip_shuffle": lambda: ctx.tdma.dm_chip_shuffle(loaded, [1, 0]),
         "all_to_all": lambda: ae.workloads.all_to_all(ctx, x),
         "all_reduce": lambda: ae.workloads.all_reduce(ctx, x),
-        "a shuffle of 2 KiB": lambda: ctx.tdma.hbm_chip_shuffle(small, [1, 0]),
+        "100 shuffles of 2 KiB": lambda: [
+            ctx.tdma.hbm_chip_shuffle(small, [1, 0]) for _ in range(100)
+        ],
     }
     assert (works["hbm_chip_shuffle"]().array == other).all()
     rounds = [[*map(slowest_rank, works.values())] for _ in range(15)]

@@ -120,7 +120,7 @@ def test_all_reduce(compare, chips, size):
     compare(
         "all_reduce in HBM, f32",
         f"{values.nbytes / 2**20:.0f} MiB over {chips} chips",
-        lambda: all_reduce(ctx, x).array,  # or the chips would share one copy
+        lambda: all_reduce(ctx, x),
         {"NumPy": lambda: numpy_ring(values, out, received)},
         target=2 if chips == 4 else None,
     )

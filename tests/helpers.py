@@ -2,6 +2,9 @@
 
 import inspect
 import linecache
+import os
+import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -57,6 +60,15 @@ def assert_same_bits(actual, expected):
 
 def resident_pages():
     return int(Path("/proc/self/statm").read_text().split()[1])
+
+
+def run_on_ranks(ranks, *arguments, **variables):
+    """Runs Python under mpiexec, from the repository's root."""
+    pytest.importorskip("mpi4py")
+    launcher, root = Path(sys.executable).with_name("mpiexec"), Path(__file__).parents[1]
+    command = [launcher if launcher.exists() else "mpiexec", "-n", str(ranks), sys.executable]
+    options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": 240}
+    return subprocess.run([*command, *arguments], cwd=root, env=os.environ | variables, **options)
 
 
 def line():

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from helpers import run_on_ranks
+
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.S | re.M)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -17,4 +19,8 @@ def test_the_code_on_a_page_runs(page, tmp_path):
     code = "\n".join(BLOCK.findall(page.read_text()))
     assert "assert " in code
     (script := tmp_path / f"{page.stem}.py").write_text(code)  # a kernel needs its source
-    runpy.run_path(str(script))
+    if "mpi4py" in code:  # which would make this process a rank
+        result = run_on_ranks(2, script)
+        assert result.returncode == 0, result.stderr
+    else:
+        runpy.run_path(str(script))

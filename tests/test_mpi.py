@@ -1,10 +1,6 @@
 """Jobs of several ranks, on loopback."""
 
 import json
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,18 +9,9 @@ import accel_emu as ae
 
 import llama_oracle
 from conftest import BACKENDS
-from helpers import refused
+from helpers import refused, run_on_ranks
 
-pytest.importorskip("mpi4py")
-ROOT = Path(__file__).parents[1]
 SUITES = ["on_ranks", "test_transfers", "test_shuffles", "test_collectives", "test_matmul"]
-
-
-def run(ranks, *arguments, **variables):
-    launcher = Path(sys.executable).with_name("mpiexec")
-    command = [launcher if launcher.exists() else "mpiexec", "-n", str(ranks), sys.executable]
-    options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": 240}
-    return subprocess.run([*command, *arguments], cwd=ROOT, env=os.environ | variables, **options)
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
@@ -33,7 +20,7 @@ def test_the_suites_pass_on_several_ranks(ranks):
     # The twin is slow, so it takes only the tests that are written for ranks.
     chosen = ["-m", "not one_process", "-k", "not twin" + " or on_ranks" * (ranks == 2)]
     variables = {"ACCEL_EMU_TEST_MPI": "1", "ACCEL_EMU_TEST_BACKENDS": BACKENDS}
-    result = run(ranks, "-m", "pytest", *options, *chosen, *files, **variables)
+    result = run_on_ranks(ranks, "-m", "pytest", *options, *chosen, *files, **variables)
     assert result.returncode == 0 and result.stdout.count(" passed") == ranks, result.stdout
 
 
@@ -58,16 +45,18 @@ ctx.tdma.hbm_chip_shuffle(x, [1, 2, 3, 0])
     ],
 )
 def test_a_fault_on_one_rank_ends_the_job(fault, parts):
-    result = run(2, "-c", SCRIPT.format(fault))
+    result = run_on_ranks(2, "-c", SCRIPT.format(fault))
     assert result.returncode and all(part in result.stderr for part in parts), result.stderr
 
 
 def test_matmul_prints_and_writes_once(tmp_path):
     np.save(path := tmp_path / "a.npy", a := np.arange(49, dtype="i1").reshape(7, 7))
-    result = run(3, "-m", "accel_emu", "matmul", path, path, "--mpi", "-o", tmp_path / "c.npy")
+    result = run_on_ranks(
+        3, "-m", "accel_emu", "matmul", path, path, "--mpi", "-o", tmp_path / "c.npy"
+    )
     assert result.stdout.count("4, on 3 ranks") == 1
     assert np.load(tmp_path / "c.npy").tolist() == (a.astype(int) @ a).tolist()
-    result = run(3, "-m", "accel_emu", "matmul", "--mpi", "--chips", "2")
+    result = run_on_ranks(3, "-m", "accel_emu", "matmul", "--mpi", "--chips", "2")
     assert result.returncode and "3 ranks share 2" in result.stderr
 
 
@@ -85,7 +74,7 @@ main()
 
 
 def test_a_killed_rank_leaves_no_file(tmp_path):
-    result = run(2, "-c", KILLED, "matmul", "--mpi", "-o", tmp_path / "c.npy")
+    result = run_on_ranks(2, "-c", KILLED, "matmul", "--mpi", "-o", tmp_path / "c.npy")
     assert result.returncode and "Killed" in result.stdout + result.stderr
     assert not [*tmp_path.iterdir()]
 
@@ -93,7 +82,7 @@ def test_a_killed_rank_leaves_no_file(tmp_path):
 def test_generate_samples_alike_on_every_rank(tmp_path):
     llama_oracle.save(tmp_path, num_hidden_layers=1)
     options = ["--prompt", "abc", "--chips", "2", "--max-new-tokens", "6", "--temperature", "5"]
-    result = run(2, "-m", "accel_emu", "generate", tmp_path, *options, "--json", "--mpi")
+    result = run_on_ranks(2, "-m", "accel_emu", "generate", tmp_path, *options, "--json", "--mpi")
     assert json.loads(result.stdout)["token_ids"] and result.stderr.count("Loading") == 1
 
 

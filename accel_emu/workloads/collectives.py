@@ -197,7 +197,9 @@ def all_reduce(ctx: ae.Context, x: Any, op: Op = "add", across: Level = "chip") 
     parts = 1 if x.element.size % group.count else group.count
     total = group.reduce_in_hbm(parts)
     if parts > 1:
-        total = total.to_hbm(ctx.tdma, chip=group.count, element="_part, _cell")
+        element = _joined(total.chip, total.element)
+        own, total = total, ae.HbmTensor.new(ctx, x.dtype, chip=group.count, element=element)
+        own.to_hbm_view(ctx.tdma, total.view_mut())
     return total.reshape(chip=x.chip, element=x.element)
 
 

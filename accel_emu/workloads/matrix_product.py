@@ -140,8 +140,10 @@ def _upload(
     shape = math.prod(host.shape[:-2]), math.prod(host.shape[-2:])
     if matrix.shape != shape or matrix.dtype != dtype:
         padded = np.zeros(shape, dtype, "F" if matrix.flags.f_contiguous else "C")
+        each, chips = shape[0] // ctx.chips, ctx.local_chips
+        own = slice(chips.start * each, min(chips.stop * each, len(matrix)))
         with np.errstate(all="ignore"):
-            padded[: matrix.shape[0], : matrix.shape[1]] = matrix
+            padded[own, : matrix.shape[1]] = matrix[own]
         matrix = padded
     return ae.HostTensor(matrix.reshape(host.shape), host).to_hbm(
         ctx.pdma, chip="P", element=element

@@ -1,4 +1,4 @@
-"""Runs under mpiexec, from test_mpi.py: contexts on several ranks, beside the same in one process."""
+"""test_mpi.py runs this under mpiexec: contexts on several ranks, beside the same in one."""
 
 import mmap
 import random

@@ -25,10 +25,10 @@ def test_the_suites_pass_on_several_ranks(ranks):
 
 
 SCRIPT = """\
-import os, sys, numpy as np, accel_emu as ae
+import os, sys, accel_emu as ae
 from mpi4py import MPI
 ctx, is_odd = ae.Context(4, comm=MPI.COMM_WORLD), MPI.COMM_WORLD.rank == 1
-x = ae.HostTensor(np.zeros((4, 8)), ae.axes(P=4, E=8)("P, E")).to_hbm(ctx.pdma, chip="P", element="E")
+x = ae.HbmTensor.new(ctx, ae.f64, chip="P", element=ae.axes(P=4, E=8)("E"))
 if is_odd: {}
 ctx.tdma.hbm_chip_shuffle(x, [1, 2, 3, 0])
 """

@@ -14,6 +14,7 @@ import pytest
 import accel_emu as ae
 from accel_emu.backend.cuda.backend import CudaBackend
 
+from helpers import mostly_slow
 from twin.schedules import ShuffledTwin
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -116,7 +117,7 @@ def patience(monkeypatch):
     monkeypatch.setenv("ACCEL_EMU_DEADLOCK_SECONDS", "1")
 
 
-@pytest.mark.parametrize("name", MUTANTS)
+@pytest.mark.parametrize("name", mostly_slow(MUTANTS, 7))
 def test_a_mutant_is_reported_or_harmless(name, tmp_path, record_property):
     run = loaded(name, tmp_path)
     try:

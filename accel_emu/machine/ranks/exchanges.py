@@ -38,14 +38,6 @@ def crosses(plan: Plan, targets: tuple[range, ...], sources: tuple[range, ...]) 
     return sum(part.cells for part in parts) < plan.cells
 
 
-def _in_place(end: End, plan: Plan, column: int, operand: Operand, cells: int) -> Array | None:
-    """The host's bytes themselves, if a message needs no packing."""
-    if not end.backend.runs_host_arrays or end.bits % 8 or not (at := wires.run_start(plan, cells)):
-        return None
-    first = operand[0].pointer + (operand[1] + at[column]) * end.bits // 8
-    return np.asarray((ctypes.c_uint8 * (cells * end.bits // 8)).from_address(first))
-
-
 class Exchange:
     """`starts` are the positions that the plan counts from, in the target and in the source."""
 
@@ -70,11 +62,20 @@ class Exchange:
     def _nbytes(self, message: Message) -> int:
         return -(-message.cells * self._bits // 8)
 
+    def _in_place(
+        self, end: End, plan: Plan, column: int, operand: Operand, cells: int
+    ) -> Array | None:
+        """The host's bytes themselves, if a message needs no packing."""
+        is_plain = end.backend.runs_host_arrays and end.bits == self._bits >= 8
+        if not is_plain or not (starts := wires.run_start(plan, cells)):
+            return None
+        first = operand[0].pointer + (operand[1] + starts[column]) * end.bits // 8
+        return np.asarray((ctypes.c_uint8 * (cells * end.bits // 8)).from_address(first))
+
     def _packed(self, message: Message) -> Array:
         end, source = self._source, (self._from[0], self._from[1] + message.source_start)
-        if end.bits == self._bits:
-            if (run := _in_place(end, message.pack, 1, source, message.cells)) is not None:
-                return run
+        if (run := self._in_place(end, message.pack, 1, source, message.cells)) is not None:
+            return run
         buffer = end.backend.allocate(self._nbytes(message))
         end.backend.map(message.pack, Program((self._bits, end.bits)), [(buffer, 0), source])
         return end.backend.to_host(buffer)
@@ -82,9 +83,8 @@ class Exchange:
     def _room(self, message: Message) -> tuple[Array, bool]:
         """Where a message arrives, and whether it must then be unpacked."""
         plan, target = self._written(message.unpack, message.target_start)
-        if self._target.bits == self._bits:
-            if (run := _in_place(self._target, plan, 0, target, message.cells)) is not None:
-                return run, False
+        if (run := self._in_place(self._target, plan, 0, target, message.cells)) is not None:
+            return run, False
         host = select("cpu")
         return host.to_host(host.allocate(self._nbytes(message))), True
 
@@ -103,7 +103,7 @@ class Exchange:
             self._unpack(message, self._packed(message))
 
     def swap(self, link: Link) -> None:
-        """In each round every rank sends to the one so far ahead, so that none waits in a circle."""
+        """In each round every rank sends to the one so far ahead, so none waits in a circle."""
         for distance in range(1, link.size):
             ahead, behind = (link.rank + distance) % link.size, (link.rank - distance) % link.size
             turns = self._messages(ahead, link.rank), self._messages(link.rank, behind)

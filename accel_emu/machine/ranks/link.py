@@ -1,4 +1,4 @@
-"""All that is asked of MPI: to agree on each step, to swap bytes, and to end the job on an error."""
+"""All that is asked of MPI: to agree on each step, swap bytes, and end the job on an error."""
 
 import atexit
 import os

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-network lint format bench clean
+.PHONY: run test test-slow test-network lint format bench clean
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -22,7 +22,10 @@ run: $(VENV)/.base
 	$(BIN)/accel-emu matmul --chips 4
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n auto -m "not network"
+	$(BIN)/pytest -n auto -m "not network and not slow"
+
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -n auto -m slow
 
 # Runs SmolLM2 (270 MB) and ResNet-18 (47 MB) beside PyTorch, and installs the wheel afresh.
 test-network: $(VENV)/.dev $(VENV)/.timm

@@ -71,6 +71,11 @@ def run_on_ranks(ranks, *arguments, **variables):
     return subprocess.run([*command, *arguments], cwd=root, env=os.environ | variables, **options)
 
 
+def mostly_slow(cases, step):
+    """`make test` takes every so many of these parameters, and `make test-slow` the others."""
+    return [pytest.param(x, marks=[pytest.mark.slow] * bool(n % step)) for n, x in enumerate(cases)]
+
+
 def line():
     return inspect.currentframe().f_back.f_lineno
 

@@ -16,6 +16,7 @@ from accel_emu import cube
 from accel_emu.backend.cuda import nvrtc
 from accel_emu.backend.cuda.backend import CudaBackend
 
+from helpers import mostly_slow
 from twin import Twin
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the dev extra has NVRTC on Linux")
@@ -86,7 +87,7 @@ USES = {
 }
 
 
-@pytest.mark.parametrize("architecture", [75, 80, 90])
+@pytest.mark.parametrize("architecture", mostly_slow([90, 80, 75], 3))
 @pytest.mark.parametrize("name", USES)
 def test_nvrtc_compiles(name, architecture):
     (use, instructions), twin = USES[name], Twin()

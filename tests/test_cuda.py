@@ -21,7 +21,7 @@ from accel_emu.layout.traversal import RowAxis, Traversal
 from accel_emu.tensor_unit.vector.operations import FAMILIES
 
 from conftest import twin_backend
-from helpers import download, filled, upload
+from helpers import download, filled, mostly_slow, upload
 
 WORDS = (8, 16, 32, 64, 128)
 HAND_WRITTEN = {
@@ -82,7 +82,7 @@ def sources(name):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the dev extra has NVRTC on Linux only")
-@pytest.mark.parametrize("architecture", [75, 80, 90])
+@pytest.mark.parametrize("architecture", mostly_slow([90, 80, 75], 3))
 @pytest.mark.parametrize("name", [*HAND_WRITTEN, "emitted", "conversions", "passes"])
 def test_nvrtc_compiles(name, architecture):
     for source in sources(name):

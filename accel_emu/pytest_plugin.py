@@ -29,7 +29,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.fixture
-def emu(request: pytest.FixtureRequest) -> Iterator[ae.Context]:
+def emu(request: pytest.FixtureRequest) -> "Iterator[ae.Context]":
     """A fresh context, with checks on. `@pytest.mark.emu(chips=4)` gives it other arguments."""
     options = {"backend": request.config.getoption("--emu-backend")}
     for marker in reversed(list(request.node.iter_markers("emu"))):  # the closest has the last word

@@ -30,9 +30,9 @@ def assert_permutes(ctx, shape, order, dtype, pad=0):
 def test_specialised_kernels(backend, data):
     sizes = st.sampled_from([2, 3, 4, 5, 8, 16, 17, 32, 36, 64, 70, 128, 257, 600, 1100])
     shape = data.draw(st.lists(sizes, min_size=2, max_size=5))
-    dtype = data.draw(st.sampled_from([ae.i4, ae.u8, ae.i16, ae.f32, ae.f64]))
+    dtype = data.draw(st.sampled_from([ae.i4, ae.i4, ae.u8, ae.i16, ae.f32, ae.f64]))
     pad = data.draw(st.sampled_from([0, 0, 2, 6]))
-    assume(math.prod(shape) <= 700_000 and (dtype != ae.i4 or not any(n % 2 for n in shape)))
+    assume(math.prod(shape) <= 700_000 and (dtype != ae.i4 or math.prod(shape) % 2 == 0))
     order = data.draw(st.permutations(range(len(shape))))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cpu, "SPECIALISE_FROM", 64)
@@ -44,6 +44,8 @@ def test_specialised_kernels(backend, data):
     ("shape", "order", "dtype"),
     [
         ((3001, 2903), (1, 0), ae.u8),
+        ((3001, 2, 2903), (2, 1, 0), ae.i4),
+        ((6, 500, 5999), (1, 0, 2), ae.i4),
         ((1028, 4100), (1, 0), ae.bf16),
         ((41, 3, 150, 122), (0, 2, 3, 1), ae.f32),
         ((90, 70, 3001), (1, 0, 2), ae.u8),

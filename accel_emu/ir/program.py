@@ -45,6 +45,7 @@ class Cells(NamedTuple):
     pointer: Pointer
     bits: int
     aligned: bool = False  # whether a vector's address is a multiple of its size
+    is_askew: bool = False  # whether a run of 4-bit cells may start or end inside a byte
 
     def _alignment(self, lanes: int) -> int:
         return min(16, max(1, lanes * self.bits // 8)) if self.aligned else 1
@@ -53,13 +54,19 @@ class Cells(NamedTuple):
         return index >> 1 if self.bits == 4 else index * (self.bits // 8)
 
     def load(self, index: Value, lanes: int) -> Value:
-        """Consecutive cells. Several 4-bit cells must start on a byte and fill whole ones."""
+        """Consecutive cells. Unless it is askew, several 4-bit cells fill whole bytes."""
         b, at = self.builder, self.byte(index)
         if self.bits != 4:
             return b.load(Type("u", self.bits, lanes), self.pointer, at, self._alignment(lanes))
         if lanes == 1:
             return (b.load(U8, self.pointer, at) >> ((index & 1) * 4).convert(U8)) & 0xF
+        if lanes % 2:
+            return b.shuffle([self.load(index + lane, 1) for lane in range(lanes)], range(lanes))
         pairs = b.load(U8.vector(lanes // 2), self.pointer, at, self._alignment(lanes))
+        if self.is_askew:
+            later = b.load(pairs.type, self.pointer, self.byte(index + 1))
+            is_odd = (index & 1).equals(1).splat(lanes // 2)
+            pairs = is_odd.select((pairs >> 4) | (later << 4), pairs)
         wide = pairs.convert(Type("u", 16))
         return ((wide | (wide << 4)) & 0x0F0F).bitcast(U8)
 
@@ -74,6 +81,10 @@ class Cells(NamedTuple):
         if self.bits == 4 and lanes == 1:
             # Another work item may own the other half of the byte.
             word, shift = (index >> 3) * 4, ((index & 7) * 4).convert(U32)
+            if self.is_askew:  # and one that overlaps this may be writing the same cell
+                b.atomic("and", U32, self.pointer, word, ~(b.constant(U32, 0xF) << shift))
+                b.atomic("or", U32, self.pointer, word, (value.convert(U32) & 0xF) << shift)
+                return
             old = b.load(U32, self.pointer, word, 4)
             change = (((old >> shift) ^ value.convert(U32)) & 0xF) << shift
             b.atomic("xor", U32, self.pointer, word, change)

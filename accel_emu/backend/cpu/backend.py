@@ -30,6 +30,7 @@ from accel_emu.ir.cube_nodes import CubeKernel
 from accel_emu.ir.program import Program
 from accel_emu.layout import dtypes
 from accel_emu.layout.dtypes import Array, DType
+from accel_emu.layout.nest import Loop
 from accel_emu.layout.plan import Plan
 from accel_emu.layout.sequences import Tree
 from accel_emu.layout.traversal import CHUNK
@@ -107,6 +108,12 @@ def _kernel(batch: Batch, program: Program, cells: int) -> _Kernel:
         return _Kernel(function, [], word, items, nbytes)
     variant, words, items = generic.configure(batch, program, on_gpu=False)
     return _Kernel(_generic(variant), words, word, items, nbytes)
+
+
+@lru_cache(maxsize=1024)
+def _row_kernel(loops: tuple[Loop, ...], alignment: int, program: Program, count: int) -> _Kernel:
+    batch = Batch(loops, ((0, 0),), alignment)
+    return _kernel(batch, program, batch.cells * count)
 
 
 @lru_cache(maxsize=1024)
@@ -188,11 +195,10 @@ class CpuBackend(Backend):
         for loops, starts in rows.resolve(move, self.index_values(index)[origin:], fault):
             if len(starts):
                 # Every start is as well aligned as the OR of them all.
-                common = tuple(np.bitwise_or.reduce(starts).tolist())
-                batch = Batch(loops, (common,), alignment_of(ends))
-                program = Program((move.bits,) * 2)
-                kernel = _kernel(batch, program, batch.cells * len(starts))
-                _launch(kernel, program, starts // kernel.word)(ends, ())
+                common = int(np.bitwise_or.reduce(starts, axis=None))
+                alignment, program = math.gcd(common, alignment_of(ends)), Program((move.bits,) * 2)
+                kernel = _row_kernel(loops, alignment, program, len(starts))
+                _launch(kernel, program, starts >> kernel.word.bit_length() - 1)(ends, ())
 
     def box_command(self, move: BoxMove) -> BoxCommand:
         return partial(_move_boxes, move)

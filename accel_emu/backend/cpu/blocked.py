@@ -37,6 +37,11 @@ class Shape(NamedTuple):
     loops: tuple[Loop, ...]
     streaming: bool
     whole_lines: bool  # whether the innermost loop starts and ends on a line of the destination
+    askew: tuple[bool, ...]  # the operands whose runs may start or end inside a byte
+
+    @property
+    def staged_bits(self) -> int:
+        return max(8, self.program.bits[1])
 
     @property
     def shared_row(self) -> int:
@@ -49,18 +54,18 @@ def describe(batch: Batch, program: Program, nbytes: int) -> Shape | None:
     """The shape to specialise on, unless the batch needs the generic kernel's single cells."""
     if not batch.loops or batch.inner.strides[0] != 1:
         return None
-    if any(bits == 4 and batch.run_alignment(c) % 2 for c, bits in enumerate(program.bits)):
-        return None
+    askew = tuple(n == 4 and batch.run_alignment(c) % 2 > 0 for c, n in enumerate(program.bits))
     whole_lines = batch.run_alignment(0) * program.bits[0] % (8 * _LINE) == 0
-    return Shape(program, batch.loops, nbytes >= STREAM_FROM, whole_lines)
+    return Shape(program, batch.loops, nbytes >= STREAM_FROM, whole_lines, askew)
 
 
 def build(shape: Shape) -> tuple[Kernel, int]:
     """The kernel, and its number of work items for each start."""
     program = shape.program
     long_rows = shape.shared_row >= (_LONG_WHOLE_ROW if shape.whole_lines else _LONG_ROW)
-    direct = len(program.bits) != 2 or 4 in program.bits or len(shape.loops) == 1 or long_rows
+    direct = len(program.bits) != 2 or len(shape.loops) == 1 or long_rows
     frame = Frame(program)
+    frame.arrays = [x._replace(is_askew=a) for x, a in zip(frame.arrays, shape.askew, strict=True)]
     items = (_direct if direct else _staged)(frame, shape)
     return frame.builder.kernel, items
 
@@ -116,8 +121,8 @@ def _write_row(
     whole_lines: bool = False,
 ) -> None:
     """Writes `length` consecutive cells. `read(at, lanes)` loads the sources of some of them."""
-    b, program, out = frame.builder, frame.program, frame.arrays[0]
-    line, least = _LINE * 8 // out.bits, 2 if 4 in program.bits else 1
+    b, out = frame.builder, frame.arrays[0]
+    line, least = _LINE * 8 // out.bits, 2 if out.bits == 4 else 1
 
     def move(at: Value, lanes: int, streaming: bool = False) -> None:
         value = frame.evaluate(read(at, lanes), lanes)
@@ -131,6 +136,17 @@ def _write_row(
         with b.otherwise(), b.loop(first, stop, least) as at:
             move(at, least)
 
+    if out.is_askew:
+        # The half bytes at the ends go alone. `move` then counts from the first whole byte.
+        odd, whole, inside = start & 1, (length - 1) // 2 * 2, read
+        with b.when(odd.equals(1)):
+            for end in {0, (length - 1) * (1 - length % 2)}:
+                move(b.constant(I64, end), 1)
+        with b.otherwise():
+            move(b.constant(I64, whole), length - whole)
+        start, length, read = start + odd, whole, lambda at, lanes: inside(at + odd, lanes)
+    if not length:
+        return
     if whole_lines:
         with b.loop(0, length, line) as at:
             move(at, line, streaming)
@@ -163,7 +179,7 @@ def _direct(frame: Frame, shape: Shape) -> int:
 
 def _block_extents(shape: Shape, tile: dict[Loop, int]) -> dict[Loop, int]:
     """How much of each loop a block holds: the longest runs on both sides that fit the cache."""
-    size = shape.program.bits[1] // 8
+    size = shape.staged_bits // 8
     runs = [run // size for run in (_RUNS_WITH_ROWS if shape.shared_row >= _LINE else _RUNS)]
     while True:
         blocks = {loop: tile.get(loop, 1) for loop in shape.loops}
@@ -179,7 +195,7 @@ def _block_extents(shape: Shape, tile: dict[Loop, int]) -> dict[Loop, int]:
 
 
 def _staged(frame: Frame, shape: Shape) -> int:
-    b, bits = frame.builder, shape.program.bits[1]
+    b, bits = frame.builder, shape.staged_bits
     tile = tile_extents(shape.loops, bits)
     blocks = _block_extents(shape, tile)
     # Neighbouring items continue along the source, which the hardware prefetches.

@@ -61,11 +61,13 @@ class Variant(NamedTuple):
     contiguous: tuple[bool, ...]  # which operands move a whole vector in one access
     counter_bits: int
     on_gpu: bool
+    is_alone: bool = False
 
 
 def build(variant: Variant) -> Kernel:
     """On a GPU a work item is one vector. On a CPU it is rows of them, from a table of starts."""
     frame = Frame(variant.program, aligned=variant.on_gpu)
+    frame.arrays[0] = frame.arrays[0]._replace(is_alone=variant.is_alone)
     b, lanes = frame.builder, variant.lanes
     lane_strides = [b.scalar() for _ in frame.arrays]
     counter = Type("u", variant.counter_bits)

@@ -46,6 +46,7 @@ class Cells(NamedTuple):
     bits: int
     aligned: bool = False  # whether a vector's address is a multiple of its size
     is_askew: bool = False  # whether a run of 4-bit cells may start or end inside a byte
+    is_alone: bool = False  # whether one thread runs all the work items
 
     def _alignment(self, lanes: int) -> int:
         return min(16, max(1, lanes * self.bits // 8)) if self.aligned else 1
@@ -61,7 +62,8 @@ class Cells(NamedTuple):
         if lanes == 1:
             return (b.load(U8, self.pointer, at) >> ((index & 1) * 4).convert(U8)) & 0xF
         if lanes % 2:
-            return b.shuffle([self.load(index + lane, 1) for lane in range(lanes)], range(lanes))
+            most, last = self.load(index, lanes - 1), self.load(index + (lanes - 1), 1)
+            return b.shuffle([most, last.splat(lanes - 1)], range(lanes))
         pairs = b.load(U8.vector(lanes // 2), self.pointer, at, self._alignment(lanes))
         if self.is_askew:
             later = b.load(pairs.type, self.pointer, self.byte(index + 1))
@@ -78,6 +80,10 @@ class Cells(NamedTuple):
 
     def store(self, index: Value, value: Value, streaming: bool = False) -> None:
         b, lanes = self.builder, value.type.lanes
+        if self.bits == 4 and lanes == 1 and self.is_alone:
+            shift, old = ((index & 1) * 4).convert(U8), b.load(U8, self.pointer, index >> 1)
+            b.store(self.pointer, index >> 1, old ^ (((old >> shift) ^ value) & 0xF) << shift)
+            return
         if self.bits == 4 and lanes == 1:
             # Another work item may own the other half of the byte.
             word, shift = (index >> 3) * 4, ((index & 7) * 4).convert(U32)

@@ -37,6 +37,7 @@ from accel_emu.layout.traversal import CHUNK
 
 # Below this many cells, compiling for the shape would cost far more than it saves.
 SPECIALISE_FROM = 1 << 18
+_ASKEW_FACTOR = 8  # kernels for half bytes take so much longer to compile
 _BYTES_PER_THREAD = 1 << 19
 _BYTES_PER_TASK = 1 << 22
 _RANGE, _BOXES = struct.Struct("2q"), struct.Struct("8q")
@@ -103,10 +104,13 @@ def _kernel(batch: Batch, program: Program, cells: int) -> _Kernel:
     if program.is_copy:
         batch, word = batch.in_words(64 // program.bits[0])
         program = Program((program.bits[0] * word,) * 2)
-    if cells // word >= SPECIALISE_FROM and (shape := blocked.describe(batch, program, total)):
+    shape = blocked.describe(batch, program, total) if cells // word >= SPECIALISE_FROM else None
+    if shape and (not any(shape.askew) or cells >= _ASKEW_FACTOR * SPECIALISE_FROM):
         function, items = _blocked(shape)
         return _Kernel(function, [], word, items, nbytes)
     variant, words, items = generic.configure(batch, program, on_gpu=False)
+    if program.bits[0] == 4 and cells * max(program.bits) // 8 < 2 * _BYTES_PER_THREAD:
+        variant = variant._replace(is_alone=True)
     return _Kernel(_generic(variant), words, word, items, nbytes)
 
 

@@ -56,7 +56,8 @@ def describe(batch: Batch, program: Program, nbytes: int) -> Shape | None:
         return None
     askew = tuple(n == 4 and batch.run_alignment(c) % 2 > 0 for c, n in enumerate(program.bits))
     whole_lines = batch.run_alignment(0) * program.bits[0] % (8 * _LINE) == 0
-    return Shape(program, batch.loops, nbytes >= STREAM_FROM, whole_lines, askew)
+    # A half byte is written atomically, which would wait for streaming stores to end.
+    return Shape(program, batch.loops, nbytes >= STREAM_FROM and not askew[0], whole_lines, askew)
 
 
 def build(shape: Shape) -> tuple[Kernel, int]:

@@ -1,7 +1,9 @@
 """test_mpi.py runs this under mpiexec: contexts on several ranks, beside the same in one."""
 
+import gc
 import mmap
 import random
+import weakref
 from pathlib import Path
 from unittest import mock
 
@@ -11,7 +13,7 @@ from mpi4py import MPI
 
 import accel_emu as ae
 from accel_emu import cube
-from accel_emu.machine.ranks import exchanges
+from accel_emu.machine.ranks import exchanges, link
 from accel_emu.workloads import Llama, all_reduce, conv2d, matmul
 
 import llama_oracle
@@ -176,6 +178,18 @@ def test_each_rank_has_its_own_chips(backend):
     assert (result and result.numpy().tolist()) == (values.tolist() if WORLD.rank == 1 else None)
     with pytest.raises(ae.ArgumentError, match=f"{WORLD.size} ranks share 1"):
         ae.Context(1, comm=WORLD)
+
+
+def test_a_freed_communicator_takes_its_link_along():
+    before = len(link._links)
+    ctx = ae.Context(6, comm=(comm := WORLD.Dup()))
+    alive = weakref.ref(ctx.ranks.link)
+    comm.Free()
+    assert len(link._links) == before
+    assert upload(ctx, np.ones((6, 16)), M("P, E"), "P", "E").peek().all()
+    del ctx
+    gc.collect()
+    assert alive() is None
 
 
 def test_an_undefined_cell_raises_on_every_rank():

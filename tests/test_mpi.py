@@ -39,7 +39,9 @@ ctx.tdma.hbm_chip_shuffle(x, [1, 2, 3, 0])
     [
         ("x.shard(0)", ["Rank 1 of 2 ends the job", "<string>:5: chip 0 is on another rank"]),
         ("x.peek()", ["rank 0 is at hbm_chip_shuffle", "<string>:6", "rank 1 is at peek", ":5"]),
-        ("ctx.tdma.hbm_chip_shuffle(x, [3, 2, 1, 0])", ["with other patterns"]),
+        ("ctx.tdma.hbm_chip_shuffle(x, [3, 2, 1, 0])", ["with other tensors, patterns"]),
+        ("x = x.to_hbm(ctx.tdma)", ["with other tensors"]),
+        ("ae.Context(0, comm=MPI.COMM_WORLD)", ["Rank 1 of 2", "at least one chip"]),
         ("sys.exit()", ["rank 0 is at hbm_chip_shuffle", "rank 1 is at the end of its program"]),
         ("MPI.Finalize(); sys.exit()", ["rank 1 is at the end of its program"]),
     ],
@@ -61,14 +63,14 @@ def test_matmul_prints_and_writes_once(tmp_path):
 
 
 KILLED = """\
-import os, accel_emu.workloads as workloads
+import os, time, numpy as np
 from mpi4py import MPI
 from accel_emu.cli.main import main
-if MPI.COMM_WORLD.rank:
-    workloads.matmul = lambda *_: (MPI.COMM_WORLD.recv(), os.kill(os.getpid(), 9))
-else:
-    real = workloads.matmul
-    workloads.matmul = lambda *given: (MPI.COMM_WORLD.send(0, 1), real(*given))
+def save(file, array):
+    file.write(b"a part"), file.flush()
+    os.kill(processes[1], 9)
+    time.sleep(60)
+np.save, processes = save, MPI.COMM_WORLD.allgather(os.getpid())
 main()
 """
 

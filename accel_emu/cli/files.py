@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
-from typing import BinaryIO
 
 import numpy as np
 
@@ -60,16 +59,23 @@ def _from_archive(path: str, name: str) -> Array:
             return np.lib.format.read_array(member, allow_pickle=False)
 
 
+def _unnamed(folder: Path) -> int | None:
+    """A file that vanishes with a killed process, where the file system has those."""
+    try:
+        return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666)
+    except (AttributeError, OSError):
+        return None
+
+
 @contextmanager
-def _draft(path: Path) -> Iterator[tuple[BinaryIO, Path]]:
-    """A new file beside the one that it is to replace."""
+def _draft(path: Path) -> Iterator[tuple[Path, Path]]:
+    """A name beside the file that a path means, and that file."""
     target = Path(os.path.realpath(path))
     draft = target.parent / f".accel-emu.{os.getpid()}.part"
     if os.path.lexists(target) and not os.path.isfile(target):
         raise ArgumentError(f"cannot write {path}: it is not a regular file")
     try:
-        with draft.open("wb") as file:
-            yield file, target
+        yield draft, target
     except OSError as error:
         raise ArgumentError(f"cannot write {path}: {error.strerror or error}") from None
     finally:
@@ -78,15 +84,17 @@ def _draft(path: Path) -> Iterator[tuple[BinaryIO, Path]]:
 
 
 def check_writable(path: Path) -> None:
-    """Leaves no draft, which a process that is killed in its work could not remove."""
-    with _draft(path):
-        pass
+    with _draft(path) as (draft, _):
+        draft.touch()
 
 
 def save(path: Path, array: Array) -> None:
     """The file is replaced only once the new one is whole."""
-    with _draft(path) as (file, target):
-        np.save(file, array)
-        file.flush()
-        os.fsync(file.fileno())
-        os.replace(file.name, target)
+    with _draft(path) as (draft, target):
+        with open((unnamed := _unnamed(draft.parent)) or draft, "wb") as file:
+            np.save(file, array)
+            file.flush()
+            os.fsync(file.fileno())
+            if unnamed:  # with a descriptor, Python follows the link
+                os.link(f"/proc/self/fd/{unnamed}", draft, src_dir_fd=unnamed)
+        draft.replace(target)

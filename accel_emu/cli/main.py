@@ -45,5 +45,5 @@ def main() -> None:
     except (ae.EmulatorError, MemoryError) as error:
         message = error.message if isinstance(error, ae.EmulatorError) else str(error)
         line = f"accel-emu: {' '.join(message.split()) or 'out of memory'}"
-        link.abort(line)
+        link.abort(lambda: print(line, file=sys.stderr))
         sys.exit(line)

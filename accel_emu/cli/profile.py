@@ -8,6 +8,7 @@ import typer
 
 from accel_emu import context
 from accel_emu.cli import scripts
+from accel_emu.machine.ranks import link
 
 
 def _numbered(path: Path, number: int, count: int) -> Path:
@@ -36,6 +37,8 @@ def profile(
         os.environ["ACCEL_EMU_BACKEND"] = backend
     with context.profiling_all(host) as made:
         failure = scripts.run(script, arguments or [], lambda e: f"{type(e).__name__}: {e}")
+    if failure:
+        link.abort(lambda: typer.echo(f"accel-emu: {failure}", err=True))
     profiles = [each for each in made if each.lines]
     for number, each in enumerate(profiles, 1):
         typer.echo(f"\nContext {number} of {len(profiles)}\n" * (len(profiles) > 1) + str(each))

@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypeAlias
 import typer
 
 import accel_emu as ae
+from accel_emu.machine.ranks.link import link_of
 
 Mpi: TypeAlias = Annotated[
     bool, typer.Option("--mpi", help="Share the chips among the ranks that mpiexec starts.")
@@ -22,6 +23,7 @@ def world(mpi: bool) -> Any:
         raise ae.BackendError(
             f"--mpi needs accel-emu's extra `mpi`, and an MPI library ({error})"
         ) from None
+    link_of(MPI.COMM_WORLD)  # so that any error from here on ends the job
     if MPI.COMM_WORLD.rank:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     return MPI.COMM_WORLD

@@ -14,12 +14,20 @@ from accel_emu.machine.holes import Mask, Origin
 from accel_emu.machine.storage import Ref, Storage
 from accel_emu.tiles.strided import Stored
 
+_RUN = 1 << 20
 _MARGIN = 64  # a kernel's pointer may start before its tensor, and its gathers read whole words
 
 
 def _tracked(arguments: Sequence[Argument]) -> list[tuple[Argument, Ref]]:
     refs = ((each, each.memory and each.memory.ref) for each in arguments)
     return [(each, ref) for each, ref in refs if ref and not ref.storage.exported]
+
+
+def _parts(storage: Storage) -> list[slice]:
+    """This rank's positions, in runs that keep NumPy's temporaries small."""
+    held = storage.machine.held(storage.shape)
+    starts = (range(storage.shape.size) if held is None else held)[::_RUN]
+    return [slice(start, min(start + _RUN, starts.stop)) for start in starts]
 
 
 class Mirrors:
@@ -46,7 +54,8 @@ class Mirrors:
             self.origins += [each for each in mask.origins if each not in self.origins]
             codes = [min(self.origins.index(x) + 1, FIRST_READ_CODE - 1) for x in mask.origins]
             spread = np.array([0, *codes], word) * word.type(int.from_bytes(b"\1" * word.itemsize))
-            np.take(spread, mask.codes, out=mirror, mode="clip")
+            for part in _parts(storage):
+                np.take(spread, mask.codes[part], out=mirror[part], mode="clip")
         return mirror
 
     def address(self, argument: Argument, place: int) -> int:
@@ -60,10 +69,10 @@ class Mirrors:
     def settle(self) -> set[Storage]:
         """Gives the written storages their holes, and says which they are."""
         for storage in (written := self._written & self._mirrors.keys()):
-            mirror = self._mirrors[storage]
-            storage.holes = (
-                Mask.of_codes(mirror.astype(np.uint8), self.origins) if mirror.any() else ()
-            )
+            mirror, codes = self._mirrors[storage], np.zeros(storage.shape.size, np.uint8)
+            for part in (each for each in _parts(storage) if mirror[each].any()):
+                codes[part] = mirror[part]
+            storage.holes = Mask.of_codes(codes, self.origins) or ()
         return written
 
 

@@ -48,6 +48,8 @@ def settle(storage: Storage, nbytes: int, source: Lease | None = None) -> Ref:
     """Gives a new HBM or DM tensor its room, beside the DM tensor that it was made from."""
     machine, shape = storage.machine, storage.shape
     storage.tenant = tenant = nbytes, storage.site, shape
+    if machine.ranks:
+        storage.name = machine.ranks.name_at(storage.site)
     if shape.memory is HBM:
         if source:
             source.memory.use((source,))
@@ -80,6 +82,8 @@ def new(machine: Machine, shape: Shape, dtype: DType, site: Site) -> Ref:
 def lease_for(storage: Storage, nbytes: int) -> Lease:
     """Gives a new on-chip tensor a place, which it occupies from its first use."""
     storage.tenant = nbytes, storage.site, storage.shape
+    if ranks := storage.machine.ranks:
+        storage.name = ranks.name_at(storage.site)
     storage.lease = Lease(storage.machine.memories[storage.shape.memory], storage.tenant)
     return storage.lease
 
@@ -157,7 +161,9 @@ def produce(
 def copy_of(source: Ref, site: Site) -> Ref:
     """A view's present values, for an operation that is about to overwrite them."""
     shape, dtype, chip = source.shape, source.storage.dtype, source.first_chip
-    return Ref(produce([source], shape.identity, shape, dtype, site, first_chip=chip), shape)
+    copied = produce([source], shape.identity, shape, dtype, site, first_chip=chip)
+    copied.name = source.storage.name
+    return Ref(copied, shape)
 
 
 @lru_cache(maxsize=1024)

@@ -51,6 +51,7 @@ class Machine:
         self, chips: int, backend: str | Backend, spec: ChipSpec, check: bool, exact: bool,
         comm: Any = None,
     ) -> None:  # fmt: skip
+        link = None if comm is None else link_of(comm)  # first, so that any error ends the job
         self.chips = integer(chips, "chips")
         if self.chips < 1:
             raise ArgumentError(f"a context needs at least one chip, not {chips}")
@@ -58,7 +59,7 @@ class Machine:
             raise ArgumentError(f"spec must be a ChipSpec, not {spec!r}")
         if findings.is_collecting():
             backend, check = "cpu", True
-        self.ranks = None if comm is None else Ranks(link_of(comm), self.chips)
+        self.ranks = Ranks(link, self.chips) if link else None
         self.local_chips = self.ranks.own if self.ranks else range(self.chips)
         self.backend = select(backend)
         if self.ranks:

@@ -32,6 +32,7 @@ class Storage:
 
     origin = 0  # the cell of the buffer at which position 0 lies
     first_chip = 0  # at which position 0 lies, if it stands for a tile of the chips
+    name = 0  # by which ranks know that they mean one tensor
     holes: State = ()
     tenant: tuple[int, Site, Shape] | None = None  # its room, which names it in a profile
     tenant_start = 0  # of its position 0, if it holds a view of that tenant

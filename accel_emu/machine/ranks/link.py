@@ -4,10 +4,11 @@ import atexit
 import os
 import sys
 import time
+import weakref
 import zlib
 from collections.abc import Callable
-from functools import lru_cache, partial
-from typing import Any, NamedTuple, NoReturn
+from functools import cache, lru_cache, partial
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from accel_emu.errors import ArgumentError, RankMismatchError, Site
 from accel_emu.layout.dtypes import Array
 
 _END = "the end of its program"
-_links: list[tuple[Any, "Link"]] = []  # one for each of the user's communicators
+_links: list["Link"] = []  # one for each of the user's communicators, until it is freed
 
 
 class Step(NamedTuple):
@@ -42,29 +43,62 @@ def link_of(comm: Any) -> "Link":
     mpi = sys.modules.get("mpi4py.MPI")
     if not mpi or not isinstance(comm, mpi.Intracomm) or not comm:
         raise ArgumentError(f"comm takes a communicator such as MPI.COMM_WORLD, not {comm!r}")
-    if not (found := [link for known, link in _links if known == comm]):
-        _links.append((comm, Link(mpi, comm)))
-    return found[0] if found else _links[-1][1]
+    if not (link := comm.Get_attr(key := _watch_job(mpi))):
+        comm.Set_attr(key, link := Link(mpi, comm))
+        _links.append(link)
+    return cast(Link, link)
 
 
-def abort(message: str) -> None:
-    """Ends the whole job, if there is one."""
-    if _links and _links[0][1].size > 1:
-        _links[0][1].abort(partial(print, message, file=sys.stderr))
+@cache
+def _watch_job(mpi: Any) -> int:
+    """From now on, a rank that fails or leaves ends the job. Gives the key of a link."""
+    shown = sys.excepthook
+    sys.excepthook = lambda *error: abort(partial(shown, *error)) or shown(*error)
+    atexit.register(_end)
+    # MPI deletes this as it finalises, which a program may ask for before it exits.
+    mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=lambda *_: _end()), None)
+    return int(mpi.Comm.Create_keyval(delete_fn=lambda comm, key, link: _forget(link)))
+
+
+def _forget(link: "Link") -> None:
+    _links[:] = [each for each in _links if each is not link]
+
+
+def _end() -> None:
+    """A rank that left without a word would keep the others waiting for ever."""
+    while _links:
+        try:
+            _links.pop(0).agree(Step(_END), None)
+        except RankMismatchError as error:
+            abort(partial(print, error.message, file=sys.stderr))
+
+
+def abort(show: Callable[[], object]) -> bool:
+    """Shows why, and ends the whole job. If there is no job of several ranks, gives False."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    if not mpi or mpi.Is_finalized() or not mpi.Is_initialized() or mpi.COMM_WORLD.size == 1:
+        return False
+    world = mpi.COMM_WORLD
+    time.sleep(0.5 * bool(world.rank))  # an error that all ranks have is then shown once
+    try:
+        sys.stdout.flush()
+        print(f"Rank {world.rank} of {world.size} ends the job:", file=sys.stderr)
+        show()
+        sys.stderr.flush()
+        time.sleep(0.1)  # for the launcher to pass that on
+    finally:
+        world.Abort(1)
+        os._exit(1)
 
 
 class Link:
     def __init__(self, mpi: Any, comm: Any) -> None:
-        self._mpi, self._comm, self._has_ended = mpi, comm.Dup(), False
+        self._mpi, self._comm = mpi, comm.Dup()
         self.rank, self.size = int(comm.rank), int(comm.size)
+        weakref.finalize(self, self._comm.free).atexit = False
         host = self._comm.Split_type(mpi.COMM_TYPE_SHARED)
         select.share_host(host.rank, host.allgather)
         host.Free()
-        if mpi.COMM_WORLD.size > 1:
-            sys.excepthook = partial(self._on_uncaught, sys.excepthook)
-        atexit.register(self._end)
-        # MPI deletes this as it finalises, which a program may ask for before it exits.
-        mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=lambda *_: self._end()), None)
 
     def _wait(self, *requests: Any) -> None:
         """MPI's own wait would spin on a core that another rank may need, and ignore Ctrl-C."""
@@ -87,8 +121,9 @@ class Link:
             for rank in (0, other)
             for _, what, site in [steps[rank]]
         ]
-        lines += ["  with other patterns or offsets"] * (steps[0][1] == steps[other][1])
-        self._has_ended = any(what == _END for _, what, _ in steps)
+        lines += ["  with other tensors, patterns or offsets"] * (steps[0][1] == steps[other][1])
+        if any(what == _END for _, what, _ in steps):
+            _forget(self)
         return RankMismatchError(
             "the ranks issued different exchanges:\n" + "\n".join(lines) + "\n"
             "  every rank must run the same operations, to_host and peek among them",
@@ -102,28 +137,3 @@ class Link:
     def swap(self, sent: Array | None, to: int, received: Array | None, source: int) -> None:
         requests = [self._comm.Irecv(received, source)] if received is not None else []
         self._wait(*requests, *([self._comm.Isend(sent, to)] if sent is not None else []))
-
-    def _on_uncaught(self, show: Callable[..., None], *error: Any) -> None:
-        self.abort(partial(show, *error))
-
-    def _end(self) -> None:
-        """A rank that left without a word would keep the others waiting for ever."""
-        if not self._has_ended and not self._mpi.Is_finalized():
-            self._has_ended = True
-            try:
-                self.agree(Step(_END), None)
-            except RankMismatchError as error:
-                self.abort(partial(print, error.message, file=sys.stderr))
-
-    def abort(self, show: Callable[[], None]) -> NoReturn:
-        world = self._mpi.COMM_WORLD
-        time.sleep(0.5 * bool(world.rank))  # an error that all ranks have is then shown once
-        try:
-            sys.stdout.flush()
-            print(f"Rank {world.rank} of {world.size} ends the job:", file=sys.stderr)
-            show()
-            sys.stderr.flush()
-            time.sleep(0.1)  # for the launcher to pass that on
-        finally:
-            world.Abort(1)
-            os._exit(1)

@@ -53,7 +53,8 @@ class Crossing:
         storage, self.holes, self.rank = source.storage, source.holes(plan), ranks.link.rank
         if source.shape.memory is Memory.HOST:
             return
-        is_alike, holes = ranks.link.agree(step, site, hash(storage.placement.modes), self.holes)
+        named = step._replace(details=hash((step.details, storage.name)))
+        is_alike, holes = ranks.link.agree(named, site, hash(storage.placement.modes), self.holes)
         self.holes = tuple(hole for each in holes for hole in each)
         if holes or not is_alike:
             storage.machine.backend.depends_on_data()
@@ -117,7 +118,9 @@ def share(ranks: Ranks, source: "Ref", array: tuple[Any, int], nbytes: int, oper
     """Each rank has filled its own chips' bytes of an array, which is its owner and its address."""
     backend, stride = source.storage.machine.backend, source.shape.stride("chip")
     backend.depends_on_data()
-    ranks.link.agree(Step(f"{operation} of {source.shape}", nbytes), user_site())
+    ranks.link.agree(
+        Step(f"{operation} of {source.shape}", hash((nbytes, source.storage.name))), user_site()
+    )
     each, skew = nbytes // source.shape["chip"].size, array[1] % 16
     chips = _held(ranks.chips, source.shape, source.first_chip)
     held = tuple(range(x.start // stride * each, x.stop // stride * each) for x in chips)

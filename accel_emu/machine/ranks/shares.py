@@ -4,15 +4,17 @@ Every rank plans for all the chips, and then keeps the cells of its own. So posi
 are those of one process, and a buffer leaves out the addresses of the other ranks' chips.
 """
 
+import os
+from collections import Counter
 from functools import lru_cache
 from itertools import pairwise
 
-from accel_emu.errors import ArgumentError
+from accel_emu.errors import ArgumentError, Site
 from accel_emu.layout.dtypes import BITS, DType, byte_size
 from accel_emu.layout.nest import Nest, clip
 from accel_emu.layout.placement import Placement, address, dense
 from accel_emu.layout.plan import Plan
-from accel_emu.machine.ranks.link import Link
+from accel_emu.machine.ranks.link import Link, digest
 from accel_emu.machine.shape import Shape
 
 _ALIGNMENT = 4096  # of what a buffer leaves out, so that its addresses are aligned as before
@@ -27,7 +29,12 @@ class Ranks:
             )
         edges = (chips * rank // link.size for rank in range(link.size + 1))
         self.link, self.chips = link, tuple(range(*ends) for ends in pairwise(edges))
-        self.own = self.chips[link.rank]
+        self.own, self._made = self.chips[link.rank], Counter[int]()
+
+    def name_at(self, site: Site) -> int:
+        """For the next tensor that a line makes. Hosts may keep a script in different folders."""
+        self._made[line := hash((digest(os.path.basename(site.file)), site.line))] += 1
+        return hash((line, self._made[line]))
 
 
 @lru_cache(maxsize=8192)

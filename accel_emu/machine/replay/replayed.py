@@ -98,7 +98,8 @@ class Replayed:
                 chosen, values = each, found if each.is_replayable and each.fits(call) else None
                 break
         if ranks := call.machine.ranks:  # whose recordings fit each other only if made together
-            step, number = Step(f"a call of {self._name}"), chosen.number if chosen else 0
+            step = Step(f"a call of {self._name}", hash((*(x.name for x in call.storages),)))
+            number = chosen.number if chosen else 0
             is_alike, refusals = ranks.link.agree(step, call.site, 2 * number, values is None)
             return chosen if is_alike else None, None if refusals else values
         return chosen, values

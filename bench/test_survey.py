@@ -57,7 +57,7 @@ def test_ten_times_the_size(report):
 
     ratios = sorted(map(growth, range(SEED, SEED + 15)))
     report.notes += [
-        f"At 640 MiB a byte takes {ratios[7]:.2f}x as long in the median, and {ratios[-1]:.2f}x at most"
+        f"At 640 MiB a byte takes {ratios[7]:.2f}x as long, and at worst {ratios[-1]:.2f}x"
     ]
 
 

@@ -61,7 +61,11 @@ class Variant(NamedTuple):
     contiguous: tuple[bool, ...]  # which operands move a whole vector in one access
     counter_bits: int
     on_gpu: bool
-    is_alone: bool = False
+
+    @property
+    def is_alone(self) -> bool:
+        """One CPU thread writes single half bytes faster than several can, with atomics."""
+        return not self.on_gpu and self.program.bits[0] == 4 and self.lanes == 1
 
 
 def build(variant: Variant) -> Kernel:

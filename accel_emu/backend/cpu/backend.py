@@ -48,7 +48,7 @@ class _Kernel(NamedTuple):
     words: list[int]  # its own arguments, after the frame's
     word: int  # cells in one of its cells
     items: int  # for each start
-    nbytes: int  # likewise
+    nbytes: int  # likewise, or 0 if it must have one thread
 
 
 def _in_threads(function: jit.Compiled, items: int, nbytes: int) -> jit.Compiled:
@@ -107,10 +107,9 @@ def _kernel(batch: Batch, program: Program, cells: int) -> _Kernel:
     shape = blocked.describe(batch, program, total) if cells // word >= SPECIALISE_FROM else None
     if shape and (not any(shape.askew) or cells >= _ASKEW_FACTOR * SPECIALISE_FROM):
         function, items = _blocked(shape)
-        return _Kernel(function, [], word, items, nbytes)
+        return _Kernel(function, [], word, items, 0 if shape.is_alone else nbytes)
     variant, words, items = generic.configure(batch, program, on_gpu=False)
-    if program.bits[0] == 4 and cells * max(program.bits) // 8 < 2 * _BYTES_PER_THREAD:
-        variant = variant._replace(is_alone=True)
+    nbytes *= not variant.is_alone
     return _Kernel(_generic(variant), words, word, items, nbytes)
 
 

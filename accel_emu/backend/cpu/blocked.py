@@ -24,6 +24,7 @@ from accel_emu.layout.nest import Loop, Nest
 STREAM_FROM = 1 << 23  # bytes; a smaller result is better left in the cache
 _LINE = 64
 _LONG_ROW, _LONG_WHOLE_ROW = 1024, 256  # bytes that are worth moving without a local array
+_SHORT_ROW = 512  # cells
 _RUN_PER_ITEM = 1 << 16
 _BLOCK_BYTES = 1 << 18
 _PREFETCH_BYTES = 8192
@@ -38,6 +39,11 @@ class Shape(NamedTuple):
     streaming: bool
     whole_lines: bool  # whether the innermost loop starts and ends on a line of the destination
     askew: tuple[bool, ...]  # the operands whose runs may start or end inside a byte
+
+    @property
+    def is_alone(self) -> bool:
+        """Threads write half bytes atomically, which costs more than they gain on short rows."""
+        return self.askew[0] and math.prod(x.extent for x in contiguous(self.loops, 0)) < _SHORT_ROW
 
     @property
     def staged_bits(self) -> int:
@@ -67,6 +73,7 @@ def build(shape: Shape) -> tuple[Kernel, int]:
     direct = len(program.bits) != 2 or len(shape.loops) == 1 or long_rows
     frame = Frame(program)
     frame.arrays = [x._replace(is_askew=a) for x, a in zip(frame.arrays, shape.askew, strict=True)]
+    frame.arrays[0] = frame.arrays[0]._replace(is_alone=shape.is_alone)
     items = (_direct if direct else _staged)(frame, shape)
     return frame.builder.kernel, items
 

@@ -40,6 +40,7 @@ lint: $(VENV)/.dev
 format: $(VENV)/.dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+	$(BIN)/python ci/api_reference.py > docs/api.md
 
 bench: $(VENV)/.dev $(VENV)/.timm
 	$(BIN)/pytest bench -q --benchmark-columns=min,median --benchmark-name=short

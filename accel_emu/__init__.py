@@ -16,7 +16,9 @@ else:
         """Loads on first use, since pytest imports this package in every run, for its plugin."""
         if name in ("cube", "workloads"):
             return importlib.import_module(f"{__name__}.{name}")
-        if not importlib.util.find_spec(f"{__name__}.{name}"):  # as `from . import x` asks
+        # Tools probe for private names, and `from . import x` for modules.
+        is_public = name == "__all__" or not name.startswith("_")
+        if is_public and not importlib.util.find_spec(f"{__name__}.{name}"):
             api = importlib.import_module(f"{__name__}.api")
             globals().update({each: getattr(api, each) for each in api.__all__})
             globals()["__all__"] = [*api.__all__, "workloads"]

@@ -7,6 +7,7 @@ from typing import Any
 from accel_emu.backend.base import Backend
 from accel_emu.machine.machine import Machine
 from accel_emu.machine.spec import RNGD, ChipSpec
+from accel_emu.machine.trace import Trace
 from accel_emu.tensor_unit.engine import TuContext
 from accel_emu.tiles.dma import DmaContext
 from accel_emu.timing.profile import Profile
@@ -22,6 +23,16 @@ class Context(Machine):
     sums a contraction's floats in the chip's order, instead of the matrix library's. With an
     mpi4py communicator as `comm`, each rank holds some of the chips: its `local_chips`.
     """
+
+    pdma: DmaContext
+    tdma: DmaContext
+    main: TuContext
+    sub: TuContext
+    chips: int
+    local_chips: range
+    spec: ChipSpec
+    backend: Backend
+    trace: Trace
 
     def __init__(
         self,

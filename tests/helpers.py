@@ -15,10 +15,7 @@ import accel_emu as ae
 
 from oracle import bits, random_bits
 
-ALL_DTYPES = [
-    ae.i4, ae.i8, ae.u8, ae.i16, ae.i32, ae.f4e2m1, ae.f8e4m3, ae.f8e5m2, ae.bf16, ae.f32,
-    ae.f16, ae.u16, ae.u32, ae.i64, ae.u64, ae.f64,
-]  # fmt: skip
+ALL_DTYPES = [value for name in dir(ae) if isinstance(value := getattr(ae, name), np.dtype)]
 ONE_SLICE = {"cluster": "1 # 2", "slice": "1 # 256"}
 
 

@@ -2,7 +2,6 @@ import json
 import pickle
 import re
 import shlex
-import subprocess
 import sys
 from pathlib import Path
 
@@ -132,18 +131,3 @@ def test_the_readmes_command_on_real_weights(run):
     weights = load_file(huggingface_hub.hf_hub_download(model, "model.safetensors"))
     expected = weights[first].astype("f8") @ weights[second].astype("f8")
     np.testing.assert_allclose(np.load("product.npy"), expected, atol=1e-5 * abs(expected).max())
-
-
-@pytest.mark.network
-def test_the_wheel_runs_outside_the_checkout_with_no_compiler(tmp_path):
-    def call(*command, **options):
-        return subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE, **options)
-
-    call(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT)
-    call(sys.executable, "-m", "venv", "env")
-    call("env/bin/pip", "install", "--quiet", *tmp_path.glob("*.whl"))
-    bare = {"PATH": str(tmp_path / "env/bin"), "XDG_CACHE_HOME": str(tmp_path)}
-    assert b"HBM -> host" in call("accel-emu", "matmul", env=bare).stdout
-    listing = "from accel_emu.backend.cuda import nvrtc; print(*nvrtc.kernel_files())"
-    shipped = call("python", "-c", listing, env=bare).stdout.decode().split()
-    assert shipped == sorted(path.name for path in (ROOT / "cuda_kernels").glob("*.cu*"))

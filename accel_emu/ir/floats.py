@@ -5,10 +5,13 @@ Subnormals are kept and ties go to even. Overflow gives infinity at 16 bits, and
 
 from typing import NamedTuple
 
+import ml_dtypes
+import numpy as np
+
 from accel_emu.ir.builder import Value
 from accel_emu.ir.nodes import F32, F64, I32, U32, Type
 from accel_emu.ir.numerics import INFINITY, MAGNITUDE, round_to_even
-from accel_emu.layout.dtypes import BITS, DType, bf16, f4e2m1, f8e4m3, f8e5m2, f16
+from accel_emu.layout.dtypes import BITS, DType, bf16, is_float, scalar_bits
 
 
 class _Format(NamedTuple):
@@ -19,13 +22,14 @@ class _Format(NamedTuple):
     has_infinity: bool
 
 
-FORMATS = {
-    bf16: _Format(7, 127, 0x7F7F, 0x7F80, True),
-    f16: _Format(10, 15, 0x7BFF, 0x7C00, True),
-    f8e5m2: _Format(2, 15, 0x7B, 0x7B, True),
-    f8e4m3: _Format(3, 7, 0x7E, 0x7E, False),
-    f4e2m1: _Format(1, 1, 0x7, 0x7, False),
-}
+def _format(dtype: DType) -> _Format:
+    info = ml_dtypes.finfo(dtype)
+    finite, has_infinity = scalar_bits(info.max, dtype), bool(np.isinf(np.array(np.inf, dtype)))
+    overflow = finite + (BITS[dtype] == 16)
+    return _Format(int(info.nmant), 1 - int(info.minexp), finite, overflow, has_infinity)
+
+
+FORMATS = {dtype: _format(dtype) for dtype, bits in BITS.items() if is_float(dtype) and bits < 32}
 
 
 def widen(bits: Value, dtype: DType) -> Value:

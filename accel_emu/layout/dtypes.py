@@ -13,31 +13,44 @@ from accel_emu.layout.symbols import Symbol
 DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = np.ndarray[Any, Any]
 
-i4: DType = np.dtype(ml_dtypes.int4)
-i8: DType = np.dtype(np.int8)
-u8: DType = np.dtype(np.uint8)
-i16: DType = np.dtype(np.int16)
-u16: DType = np.dtype(np.uint16)
-i32: DType = np.dtype(np.int32)
-u32: DType = np.dtype(np.uint32)
-i64: DType = np.dtype(np.int64)
-u64: DType = np.dtype(np.uint64)
-f4e2m1: DType = np.dtype(ml_dtypes.float4_e2m1fn)
-f8e4m3: DType = np.dtype(ml_dtypes.float8_e4m3fn)
-f8e5m2: DType = np.dtype(ml_dtypes.float8_e5m2)
-bf16: DType = np.dtype(ml_dtypes.bfloat16)
-f16: DType = np.dtype(np.float16)
-f32: DType = np.dtype(np.float32)
-f64: DType = np.dtype(np.float64)
+NAMES: dict[DType, str] = {}
+BITS: dict[DType, int] = {}
+TENSOR_UNIT_TYPES: set[DType] = set()
+# NumPy and CuPy do not export all of these, so they leave as integers under DLPack's own code.
+DLPACK_CODES: dict[DType, int] = {}
+SAFETENSORS_NAMES: dict[str, DType] = {}
 
-_CHIP_NAMES = {
-    i4: "i4", i8: "i8", u8: "u8", i16: "i16", i32: "i32",
-    f4e2m1: "f4e2m1", f8e4m3: "f8e4m3", f8e5m2: "f8e5m2", bf16: "bf16", f32: "f32",
-}  # fmt: skip
-NAMES = _CHIP_NAMES | {u16: "u16", u32: "u32", i64: "i64", u64: "u64", f16: "f16", f64: "f64"}
-_BY_NAME = {name: dtype for dtype, name in NAMES.items()}
-TENSOR_UNIT_TYPES = frozenset(_CHIP_NAMES)
-BITS = {dtype: 4 if dtype in (i4, f4e2m1) else 8 * dtype.itemsize for dtype in NAMES}
+
+def _declare(
+    name: str, scalar: Any, bits: int, on_chip: bool, in_files: str = "", dlpack: int = 0
+) -> DType:
+    """`on_chip` is whether the Tensor Unit takes it. All can be moved, and used in cube kernels."""
+    dtype: DType = np.dtype(scalar)
+    NAMES[dtype], BITS[dtype] = name, bits
+    TENSOR_UNIT_TYPES.update([dtype] * on_chip)
+    DLPACK_CODES.update({dtype: dlpack} if dlpack else {})
+    SAFETENSORS_NAMES.update({in_files: dtype} if in_files else {})
+    return dtype
+
+
+i4 = _declare("i4", ml_dtypes.int4, 4, True)
+i8 = _declare("i8", np.int8, 8, True, "I8")
+u8 = _declare("u8", np.uint8, 8, True, "U8")
+i16 = _declare("i16", np.int16, 16, True, "I16")
+i32 = _declare("i32", np.int32, 32, True, "I32")
+f4e2m1 = _declare("f4e2m1", ml_dtypes.float4_e2m1fn, 4, True)
+f8e4m3 = _declare("f8e4m3", ml_dtypes.float8_e4m3fn, 8, True, "F8_E4M3", dlpack=10)
+f8e5m2 = _declare("f8e5m2", ml_dtypes.float8_e5m2, 8, True, "F8_E5M2", dlpack=12)
+bf16 = _declare("bf16", ml_dtypes.bfloat16, 16, True, "BF16", dlpack=4)
+f32 = _declare("f32", np.float32, 32, True, "F32")
+u16 = _declare("u16", np.uint16, 16, False, "U16")
+u32 = _declare("u32", np.uint32, 32, False, "U32")
+i64 = _declare("i64", np.int64, 64, False, "I64")
+u64 = _declare("u64", np.uint64, 64, False, "U64")
+f16 = _declare("f16", np.float16, 16, False, "F16")
+f64 = _declare("f64", np.float64, 64, False, "F64")
+
+BY_NAME = {name: dtype for dtype, name in NAMES.items()}
 
 
 def as_dtype(value: Any) -> DType:
@@ -47,7 +60,7 @@ def as_dtype(value: Any) -> DType:
     dtype: DType | None
     try:
         # To NumPy, "i8" is eight bytes.
-        dtype = np.dtype(_BY_NAME.get(value, value) if isinstance(value, str) else value)
+        dtype = np.dtype(BY_NAME.get(value, value) if isinstance(value, str) else value)
     except TypeError:
         dtype = None
     if dtype is not None and not dtype.isnative:

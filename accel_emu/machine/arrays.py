@@ -9,10 +9,7 @@ import numpy as np
 
 from accel_emu.errors import ArgumentError
 from accel_emu.layout import dtypes
-from accel_emu.layout.dtypes import NAMES, Array, DType
-
-# NumPy and CuPy do not export all of these, so they leave as integers under DLPack's own code.
-DLPACK_CODES = {dtypes.bf16: 4, dtypes.f8e4m3: 10, dtypes.f8e5m2: 12}
+from accel_emu.layout.dtypes import DLPACK_CODES, NAMES, Array, DType
 
 
 def _on_host(data: Any) -> Any:

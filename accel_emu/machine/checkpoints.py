@@ -12,8 +12,7 @@ from accel_emu.errors import ArgumentError
 from accel_emu.layout import dtypes
 from accel_emu.layout.dtypes import Array
 
-_DTYPES = {name.upper(): dtype for dtype, name in dtypes.NAMES.items() if dtypes.BITS[dtype] > 4}
-_DTYPES |= {"F8_E4M3": dtypes.f8e4m3, "F8_E5M2": dtypes.f8e5m2, "BOOL": np.dtype(bool)}
+_DTYPES = dtypes.SAFETENSORS_NAMES | {"BOOL": np.dtype(bool)}
 
 
 def unknown_name(name: str, names: Iterable[str], where: object) -> ArgumentError:

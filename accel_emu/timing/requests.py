@@ -13,8 +13,8 @@ from accel_emu.machine.shape import DM
 from accel_emu.machine.spec import ChipSpec
 from accel_emu.machine.trace import BoxRows, Move
 
-# The columns of a `Runs.nest`. Each is the target's, and the one after it is the source's.
-OFFSET, SLICE, CHIP = 0, 2, 4
+# The columns of a `Runs.nest`. Offsets come first, and each target's is before its source's.
+SLICE, CHIP = 2, 4
 _WINDOW = 256  # requests in flight together, unless a sweep over the slices is longer
 
 

@@ -127,15 +127,16 @@ class _Group:
             part.to_dm_view(self.ctx.tdma, out.view_mut().tile(member, index="_from"))
         return out
 
-    def reduce_in_hbm(self, parts: int) -> ae.HbmTensor:
+    def reduce_in_hbm(self, parts: int, gathers: bool) -> ae.HbmTensor:
         """Each chip loads its own part from all chips and reduces it, a block at a time.
 
-        With one part, every chip does all of the work.
+        With one part, every chip does all of the work. If it `gathers`, it stores to all chips.
         """
         tdma, spec, x = self.ctx.tdma, self.ctx.spec, self.flat(parts)
         m, cells = ae.axes(**dict(x.element.scope)), Term("_cell", x.element.size // parts)
         owners, slices = "_part" if parts > 1 else str(self.count), max(spec.slice_counts)
-        out = ae.HbmTensor.new(self.ctx, x.dtype, chip=m(owners), element=m("_cell"))
+        chip, element = (self.count, "_part, _cell") if gathers else (owners, "_cell")
+        out = ae.HbmTensor.new(self.ctx, x.dtype, chip=m(chip), element=m(element))
         most = max(1, spec.dm_bytes // (2 * 16 * (self.count + 1) * x.dtype.itemsize))
         for start, some in cells.blocks(slices * 16 << most.bit_length() - 1):
             outer, inner = some.split(16 * -(-some.size // (16 * slices)))
@@ -195,12 +196,7 @@ def all_reduce(ctx: ae.Context, x: Any, op: Op = "add", across: Level = "chip") 
     if isinstance(x, _IN_DM):
         return group.reduce(x)
     parts = 1 if x.element.size % group.count else group.count
-    total = group.reduce_in_hbm(parts)
-    if parts > 1:
-        element = _joined(total.chip, total.element)
-        own, total = total, ae.HbmTensor.new(ctx, x.dtype, chip=group.count, element=element)
-        own.to_hbm_view(ctx.tdma, total.view_mut())
-    return total.reshape(chip=x.chip, element=x.element)
+    return group.reduce_in_hbm(parts, True).reshape(chip=x.chip, element=x.element)
 
 
 def reduce_scatter(ctx: ae.Context, x: Any, op: Op = "add", across: Level = "chip") -> Any:
@@ -209,7 +205,7 @@ def reduce_scatter(ctx: ae.Context, x: Any, op: Op = "add", across: Level = "chi
     if group.count == 1:
         return _copy(ctx, x)
     (axis, element), count = group.parts(), group.count
-    out = group.reduce_in_hbm(count) if group.in_hbm else group.scatter(group.flat(count))
+    out = group.reduce_in_hbm(count, False) if group.in_hbm else group.scatter(group.flat(count))
     return out.reshape(**{across: axis}, element=element)
 
 

@@ -86,7 +86,7 @@ class CupyDevice:
         return isinstance(array, self._cupy.ndarray) and array.device.id == self._gpu.id
 
     def shown(self, dtype: DType) -> DType:
-        return dtypes.u8 if dtype in (dtypes.f8e4m3, dtypes.f8e5m2) else dtype  # CuPy has no f8
+        return dtypes.u8 if dtype.name.startswith("float8") else dtype  # CuPy has no f8
 
     def dlpack(self, array: Any, **options: Any) -> Any:
         with self._current():  # CuPy makes the consumer's stream wait for the current one

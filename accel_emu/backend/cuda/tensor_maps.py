@@ -7,11 +7,11 @@ from typing import Any
 
 from accel_emu.backend.cubes import DriverMap
 from accel_emu.errors import BackendError
+from accel_emu.layout.dtypes import BITS, BY_NAME
 
 DESCRIPTOR_BYTES = 128
 # In the order of cuda.h's enumerations. A type that it lacks is moved as unsigned bits.
 _TYPES = ["u8", "u16", "u32", "i32", "u64", "i64", "f16", "f32", "f64", "bf16", "f32 ftz", "tf32"]
-_ALIKE = {"i8": "u8", "f8e4m3": "u8", "f8e5m2": "u8", "i16": "u16"}
 _SWIZZLES, _INTERLEAVES = [0, 32, 64, 128], [0, 16, 32]
 
 
@@ -27,7 +27,7 @@ def driver_call(map: DriverMap, address: int) -> tuple[str, list[Any]]:
         corners = (innermost_first(c_int32, corner) for corner in (map.lower, map.upper))
         name, box = "Im2col", [*corners, map.channels, map.pixels]
     return f"cuTensorMapEncode{name}", [
-        _TYPES.index(_ALIKE.get(map.dtype, map.dtype)),
+        _TYPES.index(map.dtype if map.dtype in _TYPES else f"u{BITS[BY_NAME[map.dtype]]}"),
         len(map.shape),
         c_void_p(address),
         innermost_first(c_uint64, map.shape),

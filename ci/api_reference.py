@@ -16,7 +16,11 @@ Every public name, with the start of its docstring. `ci/api_reference.py` writes
 The other pages give the rules."""
 MADE_BY_CALLS = {"Context", "HostTensor", "Llama", "Checkpoint", "Matrix", "Array", "Vector"}
 # These serve the package's other layers.
-INTERNAL = {"held", "use", "check_owns", "rank_count", "run_time_fields"}
+INTERNAL = {
+    "held", "use", "check_owns", "rank_count", "run_time_fields", "memory", "builder", "origins",
+    "note", "check_aligned", "position", "ready", "number", "place", "space", "lanes", "cells",
+    "is_packed", "as_index", "as_matrices", "as_stages", "source", "slots", "lanes_at",
+}  # fmt: skip
 
 
 def summary(value: Any) -> str:
@@ -59,11 +63,12 @@ def of_class(name: str, kind: type, seen: dict[tuple[type, str], str]) -> Iterat
     yield f"### `{name}`"
     yield call(name, kind) if name in MADE_BY_CALLS else ""
     yield summary(kind)
+    hidden = set() if kind is ae.ChipSpec else INTERNAL
     rows, shared, names = [], list[str](), set[str]()
     for base in filter(is_ours, kind.__mro__):
         members = dict.fromkeys(vars(base).get("__annotations__", ())) | vars(base)
         for each, value in members.items():
-            if not each.startswith("_") and each not in names | INTERNAL:
+            if not each.startswith("_") and each not in names | hidden:
                 names.add(each)
                 if seen.setdefault((base, each), name) == name:
                     rows.append(member(each, value))

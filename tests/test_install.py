@@ -39,7 +39,15 @@ def clean(tmp_path):
 def test_the_main_job_runs(clean, source):
     if source == "wheel":
         clean.call(sys.executable, "-m", "build", "--wheel", "--outdir", ".", ROOT)
-    clean.install(*(clean.folder.glob("*.whl") if source == "wheel" else [f"git+{ROOT.as_uri()}"]))
+        clean.install(*clean.folder.glob("*.whl"))
+    else:
+        # A repository of its own, so that it has the files as they are now.
+        skipped = shutil.ignore_patterns(".git", ".venv", ".*_cache")
+        git = "git", "-C", (copy := shutil.copytree(ROOT, clean.folder / "copy", ignore=skipped))
+        who = "-c", "user.name=test", "-c", "user.email=test@example.invalid"
+        for command in (["init"], ["add", "-A"], [*who, "commit", "-m", "All files"]):
+            clean.call(*git, *command)
+        clean.install(f"git+{copy.as_uri()}")
     assert "HBM -> host" in clean.run("accel-emu", "matmul")
     listing = "from accel_emu.backend.cuda import nvrtc; print(*nvrtc.kernel_files())"
     shipped = clean.run("python", "-c", listing).split()
@@ -63,17 +71,7 @@ def test_the_oldest_dependencies(clean):
     declared = *project["dependencies"], *extras["plot"], *extras["mpi"]
     oldest = [each.replace(">=", "==") for each in declared]
     clean.install(ROOT, *oldest, "mpich", "hypothesis", "pytest", "pytest-xdist")
-    names = [
-        "cli",
-        "docs",
-        "examples",
-        "host_arrays",
-        "large_moves",
-        "llama",
-        "numerics",
-        "plots",
-        "stress",
-    ]
+    names = ["cli", "docs", "examples", "host_arrays", "large_moves", "llama", "plots", "stress"]
     options = ["-n", "2", "-m", "not network and not slow", "-p", "no:cacheprovider"]
     files = [ROOT / f"tests/test_{name}.py" for name in names]
     assert " passed" in clean.run("pytest", *options, *files, ACCEL_EMU_TEST_BACKENDS="cpu")

@@ -1,9 +1,9 @@
 """Timing, and the table of ratios."""
 
-import math
 import os
 import time
 from dataclasses import dataclass, field
+from statistics import geometric_mean
 
 import accel_emu as ae
 
@@ -11,6 +11,14 @@ BACKEND = ae.Context().backend
 ON_GPU = BACKEND.name == "cuda"
 ROUNDS = 9
 SLOW = 0.15  # seconds; a slower contender gets two rounds
+# By the start of a group's name: the least share of a device copy, and the least ratios to eager
+# peers (in geometric mean) and to torch.compile.
+GPU_TARGETS = {
+    "Layout-changing": (0.9, 2, 1),
+    "Shuffles": (0.95, None, None),
+    "Swizzled": (0.8, 2, None),
+    "im2col": (0.8, 2, None),
+}
 
 
 def seconds(work, repeats=1):
@@ -64,6 +72,25 @@ def verdict(met):
     return "met" if met else "MISSED"
 
 
+def gpu_verdicts(group, rows):
+    def over(row, is_compiled):
+        times = (
+            t for name, t in row.peers.items() if name.endswith(("compile", "JAX")) == is_compiled
+        )
+        return min(times) / row.ours
+
+    for start, targets in GPU_TARGETS.items():
+        if group.startswith(start):
+            figures = {
+                "of a copy, at worst": min(row.copy / row.ours for row in rows),
+                "the eager peers, in geometric mean": geometric_mean(over(x, False) for x in rows),
+                "the compiled peer, at worst": min(over(row, True) for row in rows),
+            }
+            for (name, figure), target in zip(figures.items(), targets):
+                if target:
+                    yield f"  {figure:.2f}x {name}; target {target}x {verdict(figure >= target)}"
+
+
 @dataclass
 class Report:
     rows: list = field(default_factory=list)
@@ -83,7 +110,8 @@ class Report:
                     text += f"  target {row.target}x {verdict(row.ratio >= row.target)}"
                 yield text
             if target := self.mean_targets.get(group):
-                mean = math.prod(row.ratio for row in rows) ** (1 / len(rows))
+                mean = geometric_mean(row.ratio for row in rows)
                 yield f"  geometric mean {mean:.2f}x, target {target}x {verdict(mean >= target)}"
+            yield from gpu_verdicts(group, rows) if ON_GPU else ()
         yield ""
         yield from self.notes

@@ -52,7 +52,7 @@ def relayout(values, order):
 def test_move(compare, report, case):
     dtype, shape, order = MOVES[case]
     values, group = random_array(dtype, shape), "Layout-changing moves, 128 MiB"
-    report.mean_targets[group] = 1 if ON_GPU else 2
+    report.mean_targets[group] = None if ON_GPU else 2
     others, copy = peers.permutations(values, order), peers.plain_copy(values)
     compare(group, case, relayout(values, order), others, copy, None if ON_GPU else 1.2)
 

@@ -1,6 +1,7 @@
 """What holds of the CUDA back end alone. None of it needs a GPU."""
 
 import itertools
+import re
 import sys
 
 import numpy as np
@@ -87,6 +88,27 @@ def sources(name):
 def test_nvrtc_compiles(name, architecture):
     for source in sources(name):
         assert nvrtc.compile(source, architecture).startswith(b"\x7fELF")
+
+
+def assembled(source):
+    """The PTX, and what the assembler says of it."""
+    from cupy.cuda import nvrtc as library
+
+    names, texts = ([x.encode() for x in each] for each in zip(*nvrtc.kernel_files().items()))
+    program = library.createProgram(source, "kernel.cu", texts, names)
+    library.compileProgram(program, ["--gpu-architecture=sm_90", "--std=c++17", "-Xptxas=-v"])
+    return library.getPTX(program).decode(), library.getProgramLog(program)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the dev extra has NVRTC on Linux only")
+@pytest.mark.parametrize("name", mostly_slow(HAND_WRITTEN, 9))
+def test_kernels_keep_to_registers_and_move_16_bytes_at_once(name):
+    for source in sources(name):
+        ptx, log = assembled(source)
+        assert " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads" in log, source
+        if "BITS 128" in source or "UNIT 16" in source:
+            for access in ("ld", "st"):
+                assert re.search(rf"{access}\.global\S*\.(v4\.[ub]32|v2\.[ub]64)", ptx), source
 
 
 def test_every_kernel_file_is_compiled():

@@ -102,6 +102,15 @@ def _result_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
 def _multiply(
     ctx: ae.Context, a: NDArray[Any], b: NDArray[Any], dtype: np.dtype[Any]
 ) -> ae.HbmTensor:
+    tiling, (a_hbm, b_hbm, c) = placed(ctx, a, b, dtype)
+    round_the_ring(ctx, tiling, a_hbm, b_hbm, c)
+    return c
+
+
+def placed(
+    ctx: ae.Context, a: NDArray[Any], b: NDArray[Any], dtype: np.dtype[Any]
+) -> tuple[RingTiling, tuple[ae.HbmTensor, ...]]:
+    """The operands in HBM, and room for their product."""
     (m, k), n, chips = a.shape, b.shape[1], ctx.chips
     bits = 4 if dtype == ae.i4 else 8 * dtype.itemsize
     tiling = choose(ctx.spec, -(-m // chips), -(-n // chips), k, bits, chips)
@@ -119,8 +128,13 @@ def _multiply(
     c = ae.HbmTensor.new(ctx, _result_dtype(dtype), chip="P", element=tiles)
     a_hbm = _upload(ctx, a, dtype, axes("P, Mb, Mc, Ms, Mt, Kb, Kt"), "Mb, Kb, Mc, Ms, Mt, Kt")
     b_hbm = _upload(ctx, b.T, dtype, axes("P, Nb, Nc, Ns, Nt, Kb, Kt"), "Nb, Kb, Nc, Ns, Nt, Kt")
+    return tiling, (a_hbm, b_hbm, c)
 
-    for step in range(chips):
+
+def round_the_ring(
+    ctx: ae.Context, tiling: RingTiling, a_hbm: ae.HbmTensor, b_hbm: ae.HbmTensor, c: ae.HbmTensor
+) -> None:
+    for step in range(chips := ctx.chips):
         for row, column in np.ndindex(tiling.m.blocks, tiling.n.blocks):
             a_rows = a_hbm.view().tile(row, index="Mb")
             sums = _block(ctx, tiling, a_rows, b_hbm.view().tile(column, index="Nb"))
@@ -130,7 +144,6 @@ def _multiply(
                 sums.view().chip_tile(chip).to_hbm_view(ctx.tdma, slot)
         if step + 1 < chips:
             b_hbm = ctx.tdma.hbm_chip_shuffle(b_hbm, [*range(1, chips), 0])
-    return c
 
 
 def _upload(

@@ -78,5 +78,5 @@ def test_work_that_hbm_bounds(report):
     seconds = best({"ours": work})["ours"]
     target = f"; target {verdict(seconds < p.seconds)}" * ON_GPU
     report.notes += [
-        f"Row maxima: {duration(seconds)}, and on the chip an estimated {duration(p.seconds)}{target}"
+        f"Row maxima: {duration(seconds)}, and the chip an estimated {duration(p.seconds)}{target}"
     ]

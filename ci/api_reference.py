@@ -13,14 +13,16 @@ from accel_emu import cube
 HEAD = """# API reference
 
 Every public name, with the start of its docstring. `ci/api_reference.py` writes this page.
-The other pages give the rules."""
+The other pages give the rules. [Cube kernels](cubes.md) describes the maths and plane functions."""
 MADE_BY_CALLS = {"Context", "HostTensor", "Llama", "Checkpoint", "Matrix", "Array", "Vector"}
 # These serve the package's other layers.
 INTERNAL = {
     "held", "use", "check_owns", "rank_count", "run_time_fields", "memory", "builder", "origins",
     "note", "check_aligned", "position", "ready", "number", "place", "space", "lanes", "cells",
     "is_packed", "as_index", "as_matrices", "as_stages", "source", "slots", "lanes_at",
+    "record", "extend", "digits", "with_digits", "test", "boundary",
 }  # fmt: skip
+REFUSED = {"DmTensorView": {"memset"}, "DmTensorViewMut": {"slice_tile"}}
 
 
 def summary(value: Any) -> str:
@@ -63,7 +65,7 @@ def of_class(name: str, kind: type, seen: dict[tuple[type, str], str]) -> Iterat
     yield f"### `{name}`"
     yield call(name, kind) if name in MADE_BY_CALLS else ""
     yield summary(kind)
-    hidden = set() if kind is ae.ChipSpec else INTERNAL
+    hidden = set() if kind is ae.ChipSpec else INTERNAL | REFUSED.get(name, set())
     rows, shared, names = [], list[str](), set[str]()
     for base in filter(is_ours, kind.__mro__):
         members = dict.fromkeys(vars(base).get("__annotations__", ())) | vars(base)

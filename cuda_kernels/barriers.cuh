@@ -13,6 +13,13 @@ __device__ __forceinline__ void copy_now(u8* target, const u8* source, u32 nbyte
 }
 
 #if HARDWARE
+// On sm_120 a load into a cluster's memory becomes a call into the driver.
+#if __CUDA_ARCH__ >= 1200
+#define LOAD_SPACE "shared::cta"
+#else
+#define LOAD_SPACE "shared::cluster"
+#endif
+
 __device__ __forceinline__ u32 shared_address(const void* at) { return __cvta_generic_to_shared(at); }
 #endif
 
@@ -99,6 +106,9 @@ struct Barrier {
   __device__ __forceinline__ u32 parity() { return atomic_load(&arrivals) / count % 2; }
 
   __device__ __forceinline__ void init(u32 n) {
+#if HARDWARE
+    if (count) asm volatile("mbarrier.inval.shared::cta.b64 [%0];" ::"r"(address()) : "memory");
+#endif
     count = n;
     arrivals = outstanding = expected[0] = expected[1] = 0;
     start(n);
@@ -144,7 +154,7 @@ struct Barrier {
   __device__ __forceinline__ void copy_counted(u8* target, const u8* source, u32 nbytes) {
     if (!nbytes) return;
 #if HARDWARE
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+    asm volatile("cp.async.bulk." LOAD_SPACE ".global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
                  ::"r"(shared_address(target)), "l"(__cvta_generic_to_global(source)), "r"(nbytes),
                  "r"(address())
                  : "memory");

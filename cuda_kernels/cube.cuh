@@ -57,7 +57,9 @@ struct Cube {
 
   // A block must not end while the TMA writes to its shared memory.
   __device__ __forceinline__ void abandon() const {
-    if (HARDWARE) __nanosleep(500000);
+#if HARDWARE
+    for (const u64 since = nanoseconds(); nanoseconds() - since < 500000;) __nanosleep(50000);
+#endif
   }
 
   template <class... Facts> __device__ __forceinline__ void fail(int fault, Facts... facts) const {

@@ -32,7 +32,7 @@ def prints(x):
 USES = {
     "matmul": (
         lambda ctx: examples.test_the_tma_matmul(ctx, 1, 1, 1, ae.bf16, 2),
-        ["cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier"],
+        ['cp.async.bulk.tensor.2d." LOAD_SPACE ".global.mbarrier'],
     ),
     "transpose": (
         lambda ctx: examples.test_the_transpose(ctx, (4, 4)),
@@ -44,10 +44,10 @@ USES = {
             for kind, seed in [("tiled", 0), ("tiled", 4), ("im2col", 0), ("im2col", 2)]
         ],
         [
-            "tensor.1d.shared",
-            "tensor.5d.shared",
-            "3d.shared::cluster.global.im2col",
-            "5d.shared::cluster.global.im2col",
+            'tensor.1d." LOAD',
+            'tensor.5d." LOAD',
+            '3d." LOAD_SPACE ".global.im2col',
+            '5d." LOAD_SPACE ".global.im2col',
         ],
     ),
     "copies": (
@@ -87,7 +87,7 @@ USES = {
 }
 
 
-@pytest.mark.parametrize("architecture", mostly_slow([90, 80, 75], 3))
+@pytest.mark.parametrize("architecture", mostly_slow([90, 120, 80, 75], 4))
 @pytest.mark.parametrize("name", USES)
 def test_nvrtc_compiles(name, architecture):
     (use, instructions), twin = USES[name], Twin()
@@ -95,7 +95,7 @@ def test_nvrtc_compiles(name, architecture):
     sources = [each for each in twin.sources if "#define HARDWARE 0" in each]
     assert sources and all(each in "".join(sources) for each in instructions)
     for source in sources:
-        if architecture == 90:
+        if architecture >= 90:
             source = source.replace(
                 "HARDWARE 0\n#define SPILLED 0", "HARDWARE 1\n#define SPILLED 0"
             )

@@ -167,6 +167,20 @@ def misuse(case: cube.Constexpr[str], x):
         x[cube.UNIT_POS] = cube.plane_broadcast(x[cube.UNIT_POS], 3)  # here
 
 
+@cube.kernel
+def dwindle(out, rounds):
+    for number in range(rounds):
+        if 48 - number <= cube.UNIT_POS:
+            return
+        cube.sync_cube()
+    out[cube.UNIT_POS] = cube.plane_sum(1)
+
+
+def test_units_return_while_their_plane_waits_at_a_sync(ctx):
+    dwindle.launch(ctx, 1, 64, out := np.zeros(64, "i4"), 3)
+    assert out.tolist() == [32] * 32 + [14] * 14 + [0] * 18
+
+
 @pytest.mark.parametrize(
     "case",
     [

@@ -10,7 +10,8 @@ import pytest
 import accel_emu as ae
 from accel_emu.backend import folds, generic
 from accel_emu.backend.base import BoxMove
-from accel_emu.backend.cuda import arguments, boxes, nvrtc
+from accel_emu.backend.cubes import DriverMap
+from accel_emu.backend.cuda import arguments, boxes, nvrtc, tensor_maps
 from accel_emu.ir import alu, cuda, numerics
 from accel_emu.ir.formulas import FIRST, Scalar, Source, apply, choose, fold
 from accel_emu.ir.program import Program
@@ -109,6 +110,15 @@ def test_kernels_keep_to_registers_and_move_16_bytes_at_once(name):
         if "BITS 128" in source or "UNIT 16" in source:
             for access in ("ld", "st"):
                 assert re.search(rf"{access}\.global\S*\.(v4\.[ub]32|v2\.[ub]64)", ptx), source
+
+
+@pytest.mark.parametrize(
+    ("architecture", "rows", "byte"), [(90, 8, 255), (120, 8, 223), (120, 600, 255)]
+)
+def test_a_small_tensors_descriptor_is_mended_for_blackwell(architecture, rows, byte):
+    described = DriverMap("f32", (rows, 60), (256, 4), (1, 1), 0, 0, False, (8, 8))
+    mended = tensor_maps.for_architecture(b"\xff" * 128, described, architecture)
+    assert [*mended] == [255] * 10 + [byte] + [255] * 117
 
 
 def test_every_kernel_file_is_compiled():

@@ -12,7 +12,7 @@ from accel_emu.backend.cpu import backend as cpu
 from accel_emu.backend.cpu import blocked
 from accel_emu.backend.cuda import arguments
 
-from helpers import assert_same_bits, download, upload
+from helpers import assert_same_bits, download, mostly_slow, upload
 from oracle import random_bits
 
 
@@ -56,6 +56,23 @@ def test_specialised_kernels(backend, data):
 )
 def test_large_and_deep_moves(ctx, shape, order, dtype):
     assert_permutes(ctx, shape, order, dtype)
+
+
+@pytest.mark.parametrize("seed", mostly_slow(range(160), 8))
+def test_half_bytes_at_any_pitch_and_offset(seed, monkeypatch):
+    """Every parity of each side's pitch and start, with rows that are short and long."""
+    monkeypatch.setattr(cpu, "SPECIALISE_FROM", 8)
+    ctx, rng = ae.Context(backend="cpu"), np.random.default_rng(seed)
+    length = [4200, 4201, 6, 131][seed % 4]
+    m, values = ae.axes(A=26, B=length + 2), random_bits((26, length + 2), ae.i4, seed)
+    pitches, (first, to) = length + 2 + rng.integers(0, 2, 2), rng.integers(0, 3, 2).tolist()
+    old, new = (rng.choice([f"A, B # {n}"] * 3 + [f"B # {n + 1 & -2}, A # 27"]) for n in pitches)
+    x, y = (upload(ctx, values, m("A, B"), element=str(each)) for each in (old, new))
+    source = x.view().tile(first, index="B", length=length)
+    source.to_hbm_view(ctx.tdma, y.view_mut().tile(to, index="B", length=length))
+    assert_same_bits(download(ctx, x.to_hbm(ctx.tdma, element=str(new)), "A, B"), values)
+    values[:, to : to + length] = values[:, first : first + length].copy()
+    assert_same_bits(download(ctx, y, "A, B"), values)
 
 
 def test_kernels_with_64_bit_offsets(ctx, monkeypatch):

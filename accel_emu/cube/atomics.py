@@ -122,6 +122,7 @@ class Atomic(Traced):
 
 
 def atomic(memory: Slice, index: Any) -> Atomic:
+    """One element of global or shared memory, for atomic operations."""
     if not isinstance(memory, Slice) or memory.space == "local":
         raise KernelError(f"atomics work on tensors and shared memory, not on {memory!r}")
     if memory.dtype not in _TYPES:

@@ -16,7 +16,7 @@ from accel_emu.ir import floats, maths
 from accel_emu.ir.builder import Value
 from accel_emu.ir.nodes import F32, F64, U8, Type
 from accel_emu.layout import dtypes
-from accel_emu.layout.dtypes import DType, f32, f64, i4, i32
+from accel_emu.layout.dtypes import DType, f32, f64, i32
 from accel_emu.tiles import casts as array_casts
 
 
@@ -119,7 +119,7 @@ def from_integer(
     if bounds and bounds[0] == bounds[1]:
         least, most = types.limits(dtype)
         bounds = ((bounds[0] - least) % (most - least + 1) + least,) * 2
-    if dtype == i4 and not (bounds and types.holds(i4, *bounds)):
+    if _is_nibble(dtype) and not (bounds and types.holds(dtype, *bounds)):
         value = value << 4 >> 4
     return Scalar(value, dtype, bounds, is_weak)
 
@@ -174,14 +174,18 @@ def bits_of(scalar: Scalar) -> Value:
     if scalar.dtype == boolean:
         return scalar.value.convert(U8)
     bits = scalar.value.bitcast(Type("u", scalar.value.type.bits))
-    return bits & 0xF if scalar.dtype == i4 else bits
+    return bits & 0xF if _is_nibble(scalar.dtype) else bits
+
+
+def _is_nibble(dtype: DType) -> bool:
+    return types.width(dtype) == 4 and not types.is_float(dtype)
 
 
 def from_bits(bits: Value, dtype: DType) -> Scalar:
     if dtype == boolean:
         return Scalar(bits > 0, dtype)
     value = bits.bitcast(ir_type(dtype))
-    return from_integer(value, dtype) if dtype == i4 else Scalar(value, dtype)
+    return from_integer(value, dtype) if _is_nibble(dtype) else Scalar(value, dtype)
 
 
 def reinterpret(value: Any, dtype: Any) -> Any:

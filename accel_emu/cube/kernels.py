@@ -182,11 +182,11 @@ class Kernel(Function):
         return self._trace(None, grids.shape(count, dim), self._bind(rest, options))[0].kernel
 
     def cuda_source(self, *arguments: Any, **options: Any) -> str:
-        """The CUDA C++ that a launch with these arguments compiles on sm_90. It needs no GPU."""
+        """The CUDA C++ for sm_90, given the count, the dim and the arguments. It needs no GPU."""
         return listings.cuda_source(self._shown(arguments, options))
 
     def llvm_ir(self, *arguments: Any, **options: Any) -> str:
-        """The LLVM IR that a launch with these arguments compiles on the CPU."""
+        """The LLVM IR for the CPU, given the count, the dim and the arguments."""
         return listings.llvm_ir(self._shown(arguments, options))
 
 

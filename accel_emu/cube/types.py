@@ -42,7 +42,7 @@ def ir_type(dtype: DType) -> nodes.Type:
     if dtype in floats.FORMATS:
         return nodes.Type("u", 8 * dtype.itemsize)
     return nodes.Type(
-        "f" if is_float(dtype) else "u" if dtype.kind == "u" else "i", 8 * dtype.itemsize
+        "f" if is_float(dtype) else "i" if limits(dtype)[0] else "u", 8 * dtype.itemsize
     )
 
 

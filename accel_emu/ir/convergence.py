@@ -2,7 +2,8 @@
 
 A GPU may run the units of a warp apart, so `__activemask()` promises nothing. The mask is worked
 out by votes instead. A unit that leaves a block stops at the end of each construct on its way,
-to tell the others that it has gone.
+to tell the others that it has gone. One that returns does not, since they may be at a sync that
+waits for it to end; votes leave out the units that have ended.
 """
 
 from dataclasses import replace
@@ -51,6 +52,8 @@ class _Votes:
         match statement:
             case PlaneOperation():
                 b.emit(replace(statement, active=self.active.get().operand))
+            case nodes.Leave(cube_nodes.EXIT):
+                b.leave(self.stops[0])
             case nodes.Leave(label) if label in self.numbers:
                 self.leaving.set(self.numbers[label])
                 b.leave(self.stops[-1])

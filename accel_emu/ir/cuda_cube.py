@@ -220,9 +220,8 @@ def _instruction(copy: cube_nodes.BoxCopy, map: str, barrier: str | None) -> str
     if barrier is None:
         text += f".global.shared::cta.bulk_group {tensor}, [%1]"
     else:
-        text += (
-            f".shared::cluster.global{'.im2col' * bool(copy.offsets)}.mbarrier::complete_tx::bytes"
-        )
+        mode = ".im2col" * bool(copy.offsets)
+        text += f'." LOAD_SPACE ".global{mode}.mbarrier::complete_tx::bytes'
         text += f" [%1], {tensor}, [{numbered('r', [f'{barrier}.address()'])}]"
         if copy.offsets:
             text += f", {{{numbered('h', [f'(u16){lane(each)}' for each in copy.offsets[::-1]])}}}"

@@ -24,6 +24,7 @@ class _Format(NamedTuple):
 
 def _format(dtype: DType) -> _Format:
     info = ml_dtypes.finfo(dtype)
+    assert scalar_bits(-0.0, dtype), "`widen` and `narrow` take a float to have a signed zero"
     finite, has_infinity = scalar_bits(info.max, dtype), bool(np.isinf(np.array(np.inf, dtype)))
     overflow = finite + (BITS[dtype] == 16)
     return _Format(int(info.nmant), 1 - int(info.minexp), finite, overflow, has_infinity)

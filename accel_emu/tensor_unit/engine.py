@@ -18,6 +18,7 @@ class TuContext(Engine):
     """`ctx.main` drives every engine. `ctx.sub` cannot contract, but can copy and fill."""
 
     def begin(self, view: InDm) -> Stream:
+        """Starts a pass over a DM tensor or view."""
         source, flow = self._begin(view)
         return Stream(flow, tuple.__new__(Inputs, (self, source.corner, (fetch.hold(source),), ())))
 

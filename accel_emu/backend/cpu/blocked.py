@@ -60,7 +60,9 @@ def describe(batch: Batch, program: Program, nbytes: int) -> Shape | None:
     """The shape to specialise on, unless the batch needs the generic kernel's single cells."""
     if not batch.loops or batch.inner.strides[0] != 1:
         return None
-    askew = tuple(n == 4 and batch.run_alignment(c) % 2 > 0 for c, n in enumerate(program.bits))
+    odd = [n == 4 and batch.run_alignment(c) % 2 > 0 for c, n in enumerate(program.bits)]
+    # Where the destination's first half byte goes alone, the sources are read one cell further on.
+    askew = tuple(own or (odd[0] and n == 4) for own, n in zip(odd, program.bits, strict=True))
     whole_lines = batch.run_alignment(0) * program.bits[0] % (8 * _LINE) == 0
     # A half byte is written atomically, which would wait for streaming stores to end.
     return Shape(program, batch.loops, nbytes >= STREAM_FROM and not askew[0], whole_lines, askew)

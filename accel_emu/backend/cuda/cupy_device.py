@@ -116,7 +116,8 @@ class CupyDevice:
 
     def encode(self, map: DriverMap, address: int) -> bytes:
         with self._current():
-            return tensor_maps.encode(map, address)
+            descriptor = tensor_maps.encode(map, address)
+        return tensor_maps.for_architecture(descriptor, map, self.architecture)
 
     @contextmanager
     def stoppable(self, flag: Buffer) -> Iterator[None]:

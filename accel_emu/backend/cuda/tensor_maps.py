@@ -41,9 +41,17 @@ def driver_call(map: DriverMap, address: int) -> tuple[str, list[Any]]:
     ]
 
 
+def for_architecture(descriptor: bytes, map: DriverMap, architecture: int) -> bytes:
+    """On Blackwell, drivers are known to set a bit that makes small tensors fault."""
+    span = sum((size - 1) * stride for size, stride in zip(map.shape, map.strides, strict=True))
+    if not 100 <= architecture < 130 or span + 1 >= 128 << 10:
+        return descriptor
+    return (int.from_bytes(descriptor, "little") & ~(1 << 85)).to_bytes(len(descriptor), "little")
+
+
 def encode(map: DriverMap, address: int) -> bytes:
-    room = ctypes.create_string_buffer(DESCRIPTOR_BYTES + 64)
-    start = ctypes.addressof(room) + -ctypes.addressof(room) % 64
+    room = ctypes.create_string_buffer(2 * DESCRIPTOR_BYTES)
+    start = ctypes.addressof(room) + -ctypes.addressof(room) % DESCRIPTOR_BYTES
     name, arguments = driver_call(map, address)
     if status := getattr(ctypes.CDLL("libcuda.so.1"), name)(c_void_p(start), *arguments):
         raise BackendError(f"{name} gave error {status} for {map}", status=status)

@@ -85,6 +85,7 @@ class VectorStages(Stages):
         return self._then(elementwise.vector_init)
 
     def vector_final(self) -> Self:
+        """Leaves the Vector engine, on 8 lanes."""
         return self._then(elementwise.vector_final)
 
     def vector_intra_slice_tag(self, mode: TagMode) -> Self:
@@ -122,6 +123,7 @@ class VectorStages(Stages):
         return self._then(elementwise.vector_reinterpret, as_dtype(dtype))
 
     def vector_logic(self, op: Logic, operand: Any, *group1: Any) -> Self:
+        """Bitwise logic and shifts. An operand is a constant, a VRF tensor or `ae.Stash`."""
         return self._operate("vector_logic", "logic", op, _PLAIN, operand, *group1)
 
     def vector_logic_with_mode(
@@ -130,6 +132,7 @@ class VectorStages(Stages):
         return self._operate("vector_logic_with_mode", "logic", op, mode, operand, *group1)
 
     def vector_fxp(self, op: ops.FxpBinaryOp, operand: Any, *group1: Any) -> Self:
+        """Integer and fixed-point arithmetic, on 8 lanes."""
         return self._operate("vector_fxp", "fxp", op, _PLAIN, operand, *group1)
 
     def vector_fxp_with_mode(
@@ -160,6 +163,7 @@ class VectorStages(Stages):
         return self._then(elementwise.operate, name, "fp_unary", op, None, *sides)
 
     def vector_fp_binary(self, op: ops.FpBinaryOp, operand: Any, *group1: Any) -> Self:
+        """Float arithmetic, on 4 lanes. On a pair, `group1` is the second group's operand."""
         return self._operate("vector_fp_binary", "fp_binary", op, _PLAIN, operand, *group1)
 
     def vector_fp_binary_with_mode(
@@ -191,6 +195,7 @@ class VectorStages(Stages):
         return self._then(reducers.vector_intra_slice_reduce, op, *mappings)
 
     def vector_fp_div(self, operand: Any, *group1: Any) -> Self:
+        """Divides, on 4 lanes, after any reduction."""
         return self._operate("vector_fp_div", "fp_div", _DIVIDE, _PLAIN, operand, *group1)
 
     def vector_fp_div_with_mode(self, mode: BinaryArgMode, operand: Any, *group1: Any) -> Self:
@@ -209,6 +214,7 @@ class VectorStages(Stages):
         return self._then(elementwise.vector_fp_to_fxp, integer(int_width, "int_width"))
 
     def vector_clip(self, op: Clip, operand: Any, *group1: Any) -> Self:
+        """The least, the greatest or the sum, on 8 lanes."""
         return self._operate("vector_clip", "clip", op, _PLAIN, operand, *group1)
 
     def vector_clip_with_mode(

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import os
+import signal
 from pathlib import Path
 from unittest import mock
 
@@ -39,6 +40,8 @@ def spread_over_ranks():
 
 
 def pytest_configure(config):
+    # A shell's background job ignores Ctrl-C, which some tests press.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if os.environ.get("ACCEL_EMU_TEST_MPI"):
         spread_over_ranks()
     # Compiled kernels stay out of the user's cache, and downloaded models stay in it.

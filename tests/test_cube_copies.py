@@ -10,7 +10,7 @@ from box_cases import draw, tensor_map
 import accel_emu as ae
 from accel_emu import cube
 
-from helpers import assert_same_bits, download, fails_here, filled
+from helpers import assert_same_bits, download, fails_here, filled, mostly_slow
 from oracle import random_bits
 
 B128, ROWS = ae.SwizzleMode.B128, ae.MatrixLayout.ROW_MAJOR
@@ -40,7 +40,7 @@ def move_box(tmap, staged, coords, offsets, copy: cube.Constexpr, nbytes):
         staged[i] = stage[i]
 
 
-@pytest.mark.parametrize("seed", range(14))
+@pytest.mark.parametrize("seed", mostly_slow(range(14), 2))
 @pytest.mark.parametrize(
     ("kind", "operation"), [("tiled", "load"), ("im2col", "load"), ("tiled", "store")]
 )

@@ -9,11 +9,11 @@ import pytest
 
 from accel_emu.cube import grids
 
-from helpers import assert_same_bits
+from helpers import assert_same_bits, mostly_slow
 from ir_interpreter import interpret
 from oracle import random_bits
 
-SEEDS = range(int(os.environ.get("ACCEL_EMU_TEST_SEEDS", 30)))
+SEEDS = mostly_slow(range(int(os.environ.get("ACCEL_EMU_TEST_SEEDS", 30))), 2)
 HEAD = "import numpy as np\nimport accel_emu as ae\nfrom accel_emu import cube\n"
 DIMS = [(32, 1), (64, 1), (16, 4), (8, 8), (40, 1), (5, 7), (1, 1)]
 

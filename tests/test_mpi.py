@@ -14,11 +14,17 @@ from helpers import refused, run_on_ranks
 SUITES = ["on_ranks", "test_transfers", "test_shuffles", "test_collectives", "test_matmul"]
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
-def test_the_suites_pass_on_several_ranks(ranks):
+@pytest.mark.parametrize(
+    ("ranks", "tests"),
+    [
+        (2, "not twin"),
+        (3, "not twin"),
+        pytest.param(2, "twin and on_ranks", marks=pytest.mark.slow),
+    ],
+)
+def test_the_suites_pass_on_several_ranks(ranks, tests):
     files, options = [f"tests/{name}.py" for name in SUITES], ["-qx", "-p", "no:cacheprovider"]
-    # The twin is slow, so it takes only the tests that are written for ranks.
-    chosen = ["-m", "not one_process", "-k", "not twin" + " or on_ranks" * (ranks == 2)]
+    chosen = ["-m", "not one_process", "-k", tests]
     variables = {"ACCEL_EMU_TEST_MPI": "1", "ACCEL_EMU_TEST_BACKENDS": BACKENDS}
     result = run_on_ranks(ranks, "-m", "pytest", *options, *chosen, *files, **variables)
     assert result.returncode == 0 and result.stdout.count(" passed") == ranks, result.stdout

@@ -117,7 +117,7 @@ def patience(monkeypatch):
     monkeypatch.setenv("ACCEL_EMU_DEADLOCK_SECONDS", "1")
 
 
-@pytest.mark.parametrize("name", mostly_slow(MUTANTS, 7))
+@pytest.mark.parametrize("name", mostly_slow(MUTANTS, 14))
 def test_a_mutant_is_reported_or_harmless(name, tmp_path, record_property):
     run = loaded(name, tmp_path)
     try:
@@ -131,17 +131,21 @@ def test_a_mutant_is_reported_or_harmless(name, tmp_path, record_property):
 
 
 @pytest.mark.parametrize(
-    ("example", "change"),
-    [
-        ("atomic_reduction", "sync_cube of a plane"),
-        ("swizzled_transpose", "tma_group_wait_read with 0 + 1"),
-        ("swizzled_transpose", "wait_parity removed"),
-        ("tma_matmul", "init_manual with CONSUMERS - 1"),
-        ("tma_matmul", "sync_plane removed"),
-        ("im2col_kernel", "arrive_and_expect_tx with (2 * (COLUMN + WEIGHTS)) // 2"),
-    ],
+    "fault",
+    mostly_slow(
+        [
+            ("atomic_reduction", "sync_cube of a plane"),
+            ("swizzled_transpose", "tma_group_wait_read with 0 + 1"),
+            ("swizzled_transpose", "wait_parity removed"),
+            ("tma_matmul", "init_manual with CONSUMERS - 1"),
+            ("tma_matmul", "sync_plane removed"),
+            ("im2col_kernel", "arrive_and_expect_tx with (2 * (COLUMN + WEIGHTS)) // 2"),
+        ],
+        3,
+    ),
 )
-def test_the_oracle_sees_real_faults(example, change, tmp_path):
+def test_the_oracle_sees_real_faults(fault, tmp_path):
+    example, change = fault
     name = next(each for each in MUTANTS if each.startswith(example) and each.endswith(change))
     assert not is_always_right(loaded(name, tmp_path))
 

@@ -13,6 +13,7 @@ import pytest
 import accel_emu as ae
 
 import oracle
+from helpers import mostly_slow
 
 m = ae.axes(A=6, B=4, C=8)
 TERMS = [
@@ -102,7 +103,7 @@ def copy_tile(ctx, rng, source, target):
         target.values[position + shifts[1]] = before[origins[0] + shifts[0]]
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", mostly_slow(range(25), 2))
 def test_random_program(backend, seed):
     ctx, rng, plain = ae.Context(backend=backend), random.Random(seed), m("A, B, C")
     values = np.arange(plain.size)

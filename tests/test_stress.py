@@ -55,7 +55,8 @@ def test_memory_stays_flat_over_100_000_operations(function):
     assert (pages[-1] - pages[0]) * 4096 < 1 << 20
 
 
-@pytest.mark.parametrize("seed", mostly_slow(range(8), 4))
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("seed", mostly_slow(range(8), 8))
 def test_a_context_works_after_an_interrupt_at_any_call(seed):
     def interrupt(frame, event, argument):
         nonlocal left

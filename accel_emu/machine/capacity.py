@@ -40,8 +40,8 @@ class Lease:
         self.last_use: _Span | None = None
 
     def __del__(self) -> None:
-        if self.last_use:
-            self.last_use.holders -= 1
+        if span := getattr(self, "last_use", None):  # Ctrl-C may have come before `__init__`
+            span.holders -= 1
 
 
 class SliceMemory:
@@ -167,4 +167,5 @@ class HbmClaim:
             hbm.peak = hbm.used
 
     def __del__(self) -> None:
-        self.hbm.used -= self.nbytes
+        if hbm := getattr(self, "hbm", None):  # as for a Lease
+            hbm.used -= self.nbytes

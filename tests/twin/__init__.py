@@ -6,8 +6,10 @@ A misaligned access or one past the end of a buffer kills the process.
 
 import contextlib
 import ctypes
+import functools
 import mmap
 import os
+import shutil
 import subprocess
 import tempfile
 import threading
@@ -22,22 +24,33 @@ from accel_emu.backend.cuda import nvrtc
 from accel_emu.backend.cuda.device import THREADS
 
 RUNTIME = Path(__file__).with_name("runtime.h")
+CXX = os.environ.get("CXX", "c++")
 FLAGS = [
-    "-std=c++17", "-O1", "-shared", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing",
+    "-std=c++17", "-O1", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing",
     "-fsanitize=alignment,shift,signed-integer-overflow,integer-divide-by-zero,bounds",
     "-fsanitize-undefined-trap-on-error", "-w", "-Wno-psabi", "-U_FORTIFY_SOURCE",
 ]  # fmt: skip
 LIBC = ctypes.CDLL(None)
 
 
+@functools.cache
+def precompiled():
+    """A folder with the runtime compiled once, which halves the time of each build."""
+    folder = tempfile.TemporaryDirectory()
+    header = shutil.copy(RUNTIME, folder.name)
+    subprocess.run([CXX, *FLAGS, "-xc++-header", header, "-o", f"{header}.gch"], check=True)
+    return folder
+
+
 def build(source):
-    text = f'#include "{RUNTIME}"\n{source}\nTWIN_ENTRY\n'
+    text = f"{source}\nTWIN_ENTRY\n"
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "kernel.so")
 
         def compile_it():
-            command = [os.environ.get("CXX", "c++"), *FLAGS, f"-I{nvrtc.KERNELS}", "-xc++", "-"]
-            subprocess.run([*command, "-o", library], input=text.encode(), check=True)
+            headers = [f"-I{nvrtc.KERNELS}", "-include", Path(precompiled().name, RUNTIME.name)]
+            command = [CXX, *FLAGS, *headers, "-shared", "-pipe", "-xc++", "-", "-o", library]
+            subprocess.run(command, input=text.encode(), check=True)
             return library.read_bytes()
 
         key = f"twin {FLAGS} {RUNTIME.read_text()} {nvrtc.kernel_files()} {source}"

@@ -30,6 +30,8 @@ class _Lease:
         }  # fmt: skip
 
     def __del__(self, idle: list[Array] = _idle, most: int = _MOST_IDLE) -> None:
+        if not hasattr(self, "_block"):  # Ctrl-C came before `__init__`
+            return
         idle.append(self._block)
         try:
             while sum(block.nbytes for block in idle) > most:

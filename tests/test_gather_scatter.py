@@ -40,6 +40,28 @@ def test_gather_then_scatter_with_duplicates(ctx, dtype, scaled, computed):
     assert_same_bits(download(ctx, out, "T, D"), expected)
 
 
+@pytest.mark.parametrize("repeats", [1, 2])
+@pytest.mark.parametrize(
+    ("dtype", "width"), [(ae.u8, 40), (ae.i4, 336), (ae.f32, 64), (ae.f64, 150)]
+)
+def test_more_rows_than_the_cache_holds(dtype, width, repeats):
+    row_bytes = width * dtype.itemsize // (2 if dtype == ae.i4 else 1)
+    count = (9 << 20) // (256 * row_bytes)
+    ctx, n = ae.Context(backend="cpu"), ae.axes(T=256 * count, S=256, K=count, D=width)
+    (values, table), (expected, out) = (filled(ctx, n("T, D"), dtype, seed) for seed in (0, 1))
+    rng = np.random.default_rng(0)
+    sources, targets = (rng.permutation(len(values)).astype("i4") // repeats for _ in range(2))
+    first, second = (
+        upload(ctx, (x * row_bytes).reshape(256, count), n("S, K")) for x in (sources, targets)
+    )
+    rows = table.dma_gather_scaled(first, cluster="1", slice="S", element="K, D")
+    assert_same_bits(download(ctx, rows, "S, K, D").reshape(-1, width), values[sources])
+    rows.dma_scatter(second, out)
+    for target, source in dict(zip(targets.tolist(), sources.tolist())).items():
+        expected[target] = values[source]
+    assert_same_bits(download(ctx, out, "T, D"), expected)
+
+
 def test_each_chip_and_batch_uses_its_own_rows(ctx):
     values, table = filled(ctx, m("P, N, T, D"), chip="P", element="N, T, D")
     numbers = row_numbers((4, 3, 128))

@@ -8,11 +8,12 @@ from accel_emu.backend.batches import Batch
 from accel_emu.ir import formulas
 from accel_emu.ir.builder import Builder, Value
 from accel_emu.ir.formulas import Fold, Scalar, Source
-from accel_emu.ir.nodes import I64, U32, Kernel, Type
+from accel_emu.ir.nodes import I32, I64, U32, Kernel, Type
 from accel_emu.ir.program import Cells, Program, cell_type
 from accel_emu.layout.nest import Loop
 
 _MOST_CELLS_PER_ITEM = 1 << 14
+_ROWS_AHEAD = 64  # enough to hide the latency of memory
 
 
 class Frame:
@@ -21,9 +22,10 @@ class Frame:
     They are a pointer and an origin for each operand, then the scalars.
     """
 
-    def __init__(self, program: Program, aligned: bool = False) -> None:
+    def __init__(self, program: Program, aligned: bool = False, indexed: int | None = None) -> None:
+        """`indexed` is the operand whose rows a gather or scatter chooses."""
         self.builder = b = Builder()
-        self.program = program
+        self.program, self.indexed = program, indexed
         operands = [(Cells(b, b.pointer(), bits, aligned), b.scalar()) for bits in program.bits]
         self.arrays = [array for array, _ in operands]
         self.origins = [origin for _, origin in operands]
@@ -44,12 +46,31 @@ class Frame:
 
         return formulas.evaluate(self.program.formula, self.builder, lanes, leaf)
 
-    def add_start(self, number: Value) -> None:
-        """Takes a table of starting offsets as the next parameter, and adds one of its rows."""
-        table, width = self.builder.pointer(), len(self.origins)
-        row = number.convert(I64) * (8 * width)
-        for column in range(width):
-            self.origins[column] += self.builder.load(I64, table, row + 8 * column)
+    def add_start(self, number: Value, prefetched: Sequence[int] = ()) -> None:
+        """Takes a table of starting offsets as the next parameter, and adds one of its rows.
+
+        With an indexed operand, the row numbers, their stride, the shift from the table's cells to
+        the kernel's, and the last row follow. These cells of a later row are `prefetched`.
+        """
+        b, width, number = self.builder, len(self.origins), number.convert(I64)
+        table = b.pointer()
+
+        def listed(row: Value, column: int) -> Value:
+            return b.load(I64, table, row * (8 * width) + 8 * column)
+
+        if (side := self.indexed) is None:
+            self.origins = [at + listed(number, c) for c, at in enumerate(self.origins)]
+            return
+        numbers, stride, shift, last = b.pointer(), b.scalar(), b.scalar(), b.scalar()
+
+        def start(row: Value, column: int) -> Value:
+            chosen = b.load(I32, numbers, row * 4).convert(I64) * stride if column == side else 0
+            return self.origins[column] + (listed(row, column) + chosen >> shift)
+
+        later, rows = start((number + _ROWS_AHEAD).minimum(last), side), self.arrays[side]
+        for offset in prefetched:
+            b.prefetch(rows.pointer, rows.byte(later + offset))
+        self.origins = [start(number, column) for column in range(width)]
 
 
 class Variant(NamedTuple):
@@ -61,6 +82,7 @@ class Variant(NamedTuple):
     contiguous: tuple[bool, ...]  # which operands move a whole vector in one access
     counter_bits: int
     on_gpu: bool
+    indexed: int | None = None
 
     @property
     def is_alone(self) -> bool:
@@ -70,7 +92,7 @@ class Variant(NamedTuple):
 
 def build(variant: Variant) -> Kernel:
     """On a GPU a work item is one vector. On a CPU it is rows of them, from a table of starts."""
-    frame = Frame(variant.program, aligned=variant.on_gpu)
+    frame = Frame(variant.program, variant.on_gpu, variant.indexed)
     frame.arrays[0] = frame.arrays[0]._replace(is_alone=variant.is_alone)
     b, lanes = frame.builder, variant.lanes
     lane_strides = [b.scalar() for _ in frame.arrays]

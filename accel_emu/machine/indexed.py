@@ -75,11 +75,12 @@ def _row_holes(source: Ref, moved: list[Rows]) -> Holes:
     """The holes that rows carry from the source to the destination."""
     state = source.storage.holes
     suspects = [
-        Nest(tuple(row), loops)
-        for loops, starts in moved
+        Nest(tuple(row), rows.loops)
+        for rows in moved
         if state
+        for starts in [rows.starts()]
         for row in starts[
-            holes.may_meet(state, Nest((0, 0), loops), starts[:, 1] + source.start)
+            holes.may_meet(state, Nest((0, 0), rows.loops), starts[:, 1] + source.start)
         ].tolist()
     ]
     return source.holes(Plan(tuple(suspects)))
@@ -240,7 +241,8 @@ def scatter(source: Ref, index: Ref, table: Ref, operation: str, key: Spelling |
     machine.use(*leases)
     if moved:
         state, size = table.storage.holes, table.storage.shape.size
-        for loops, starts in moved:
-            state = holes.fill_rows(state, size, Nest((0, 0), loops), starts[:, 0] + table.start)
+        for each in moved:
+            starts = each.starts()[:, 0] + table.start
+            state = holes.fill_rows(state, size, Nest((0, 0), each.loops), starts)
         table.storage.holes = holes.write(state, size, (), _row_holes(source, moved), table.start)
     rows.record(operation, site, table, source)

@@ -65,12 +65,14 @@ def _in_threads(function: jit.Compiled, items: int, nbytes: int) -> jit.Compiled
     return run if nbytes >= 2 * _BYTES_PER_THREAD else function
 
 
-def _launch(kernel: _Kernel, program: Program, starts: Array) -> Command:
-    """`starts` has a row of offsets for each run of the kernel's loops."""
+def _launch(kernel: _Kernel, program: Program, starts: Array, *more: int) -> Command:
+    """`starts` has a row of offsets for each run of the kernel's loops. `more` words follow it."""
     table = np.ascontiguousarray(starts, np.int64)
     word, items = kernel.word, kernel.items * len(table)
     function = _in_threads(kernel.function, items, kernel.nbytes * len(table))
-    own = struct.pack(f"{len(kernel.words) + 1}q", *kernel.words, table.ctypes.data)
+    own = struct.pack(
+        f"{len(kernel.words) + 1 + len(more)}q", *kernel.words, table.ctypes.data, *more
+    )
     pack = struct.Struct(f"{2 + 2 * len(program.bits) + program.words}q{len(own)}s").pack
 
     def launch(operands: Sequence[Operand], scalars: Sequence[int], _: Array = table) -> None:
@@ -97,26 +99,29 @@ def _blocked(shape: blocked.Shape) -> tuple[jit.Compiled, int]:
     return jit.compile(kernel), items
 
 
-def _kernel(batch: Batch, program: Program, cells: int) -> _Kernel:
+def _kernel(batch: Batch, program: Program, cells: int, indexed: int | None = None) -> _Kernel:
     """The kernel for a batch's loops, which will run over `cells` cells in all."""
     word, nbytes = 1, batch.cells // len(batch.starts) * max(program.bits) // 8
     total = cells * program.bits[0] // 8
     if program.is_copy:
         batch, word = batch.in_words(64 // program.bits[0])
         program = Program((program.bits[0] * word,) * 2)
-    shape = blocked.describe(batch, program, total) if cells // word >= SPECIALISE_FROM else None
+    is_large = cells // word >= SPECIALISE_FROM
+    shape = blocked.describe(batch, program, total, indexed) if is_large else None
     if shape and (not any(shape.askew) or cells >= _ASKEW_FACTOR * SPECIALISE_FROM):
         function, items = _blocked(shape)
         return _Kernel(function, [], word, items, 0 if shape.is_alone else nbytes)
     variant, words, items = generic.configure(batch, program, on_gpu=False)
     nbytes *= not variant.is_alone
-    return _Kernel(_generic(variant), words, word, items, nbytes)
+    return _Kernel(_generic(variant._replace(indexed=indexed)), words, word, items, nbytes)
 
 
 @lru_cache(maxsize=1024)
-def _row_kernel(loops: tuple[Loop, ...], alignment: int, program: Program, count: int) -> _Kernel:
+def _row_kernel(
+    loops: tuple[Loop, ...], alignment: int, program: Program, count: int, side: int
+) -> _Kernel:
     batch = Batch(loops, ((0, 0),), alignment)
-    return _kernel(batch, program, batch.cells * count)
+    return _kernel(batch, program, batch.cells * count, side)
 
 
 @lru_cache(maxsize=1024)
@@ -195,13 +200,13 @@ class CpuBackend(Backend):
     ) -> None:
         index, origin = operands[rows.INDEX]
         ends = [operands[column] for column in rows.sides(move.scatter)]
-        for loops, starts in rows.resolve(move, self.index_values(index)[origin:], fault):
-            if len(starts):
-                # Every start is as well aligned as the OR of them all.
-                common = int(np.bitwise_or.reduce(starts, axis=None))
-                alignment, program = math.gcd(common, alignment_of(ends)), Program((move.bits,) * 2)
-                kernel = _row_kernel(loops, alignment, program, len(starts))
-                _launch(kernel, program, starts >> kernel.word.bit_length() - 1)(ends, ())
+        alignment, side = math.gcd(rows.alignment(move), alignment_of(ends)), rows.table_side(move)
+        program, values = Program((move.bits,) * 2), self.index_values(index)[origin:]
+        for loops, bases, numbers, _ in rows.resolve(move, values, fault):
+            if count := len(numbers):
+                kernel = _row_kernel(loops, alignment, program, count, side)
+                more = numbers.ctypes.data, move.row_stride, kernel.word.bit_length() - 1, count - 1
+                _launch(kernel, program, bases, *more)(ends, ())
 
     def box_command(self, move: BoxMove) -> BoxCommand:
         return partial(_move_boxes, move)

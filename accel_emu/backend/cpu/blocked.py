@@ -39,6 +39,7 @@ class Shape(NamedTuple):
     streaming: bool
     whole_lines: bool  # whether the innermost loop starts and ends on a line of the destination
     askew: tuple[bool, ...]  # the operands whose runs may start or end inside a byte
+    indexed: int | None  # as in a Frame
 
     @property
     def is_alone(self) -> bool:
@@ -56,7 +57,7 @@ class Shape(NamedTuple):
         return extent * self.program.bits[0] // 8 if strides[1:] in ((0,), (1,)) else 0
 
 
-def describe(batch: Batch, program: Program, nbytes: int) -> Shape | None:
+def describe(batch: Batch, program: Program, nbytes: int, indexed: int | None) -> Shape | None:
     """The shape to specialise on, unless the batch needs the generic kernel's single cells."""
     if not batch.loops or batch.inner.strides[0] != 1:
         return None
@@ -65,7 +66,8 @@ def describe(batch: Batch, program: Program, nbytes: int) -> Shape | None:
     askew = tuple(own or (odd[0] and n == 4) for own, n in zip(odd, program.bits, strict=True))
     whole_lines = batch.run_alignment(0) * program.bits[0] % (8 * _LINE) == 0
     # A half byte is written atomically, which would wait for streaming stores to end.
-    return Shape(program, batch.loops, nbytes >= STREAM_FROM and not askew[0], whole_lines, askew)
+    streaming = nbytes >= STREAM_FROM and not askew[0]
+    return Shape(program, batch.loops, streaming, whole_lines, askew, indexed)
 
 
 def build(shape: Shape) -> tuple[Kernel, int]:
@@ -73,7 +75,7 @@ def build(shape: Shape) -> tuple[Kernel, int]:
     program = shape.program
     long_rows = shape.shared_row >= (_LONG_WHOLE_ROW if shape.whole_lines else _LONG_ROW)
     direct = len(program.bits) != 2 or len(shape.loops) == 1 or long_rows
-    frame = Frame(program)
+    frame = Frame(program, indexed=shape.indexed)
     frame.arrays = [x._replace(is_askew=a) for x, a in zip(frame.arrays, shape.askew, strict=True)]
     frame.arrays[0] = frame.arrays[0]._replace(is_alone=shape.is_alone)
     items = (_direct if direct else _staged)(frame, shape)
@@ -99,10 +101,12 @@ def _find_block(number: Value, blocks: dict[Loop, int], columns: int) -> tuple[l
     return offsets, rest
 
 
-def _locate(frame: Frame, blocks: dict[Loop, int]) -> tuple[list[Value], int]:
+def _locate(
+    frame: Frame, blocks: dict[Loop, int], prefetched: Sequence[int] = ()
+) -> tuple[list[Value], int]:
     """Where this work item's block starts, and the number of blocks."""
     offsets, start = _find_block(frame.builder.item, blocks, len(frame.origins))
-    frame.add_start(start)
+    frame.add_start(start, prefetched)
     origins = [origin + offset for origin, offset in zip(frame.origins, offsets, strict=True)]
     return origins, math.prod(-(-loop.extent // size) for loop, size in blocks.items())
 
@@ -173,11 +177,22 @@ def _write_row(
             move(at, lanes)
 
 
+def _lines_to_fetch(shape: Shape) -> list[int]:
+    """A cell in each line of an indexed row that the hardware's prefetcher would come late to."""
+    line, extent = _LINE * 8 // shape.program.bits[0], shape.loops[-1].extent
+    if len(shape.loops) > 1 or shape.loops[0].strides != (1, 1):
+        return []
+    if shape.indexed == 0 and shape.streaming and (shape.whole_lines or extent >= 2 * line):
+        return [] if shape.whole_lines else [0, extent - 1]
+    first = min(extent, _LONG_ROW // _LINE * line)
+    return sorted({*range(0, first, line), first - 1})
+
+
 def _direct(frame: Frame, shape: Shape) -> int:
     *outer, inner = shape.loops
     run = _balanced(inner.extent, _RUN_PER_ITEM * 8 // max(shape.program.bits), 128)
     outer.sort(key=lambda loop: -abs(loop.strides[-1]))  # reads gain more from order than writes
-    origins, items = _locate(frame, dict.fromkeys(outer, 1) | {inner: run})
+    origins, items = _locate(frame, dict.fromkeys(outer, 1) | {inner: run}, _lines_to_fetch(shape))
 
     def read(at: Value, lanes: int) -> list[Value]:
         sources = zip(frame.arrays[1:], origins[1:], inner.strides[1:], strict=True)

@@ -47,8 +47,7 @@ def configure(move: RowMove, alignment: int) -> RowLaunches:
     nests = [part for nest in move.plan.nests for part in _shallow(nest)]
     parts = [(nest, *rows.separate(nest, move.scatter)) for nest in nests]
     steps = [loop.strides for _, across, _ in parts for loop in across]
-    offsets = (each[c] for each in [*steps, *(n.offsets for n in nests)] for c in (ROWS, TABLE))
-    alignment = math.gcd(alignment, move.row_stride, *offsets)
+    alignment = math.gcd(alignment, rows.alignment(move))
     runs = [Batch(within, ((0, 0),), alignment) for _, _, within in parts]
     word = min(run.in_words(128 // move.bits)[1] for run in runs)
     # Rows that start in different places are at least this far apart.

@@ -16,6 +16,7 @@ import random_moves
 from measure import BACKEND, duration, seconds, verdict
 
 SEED = int(os.environ.get("ACCEL_EMU_BENCH_SEED") or secrets.randbits(24))
+MOVES = 600
 
 
 def quickest(work, rounds=4):
@@ -30,13 +31,15 @@ def timed(seed, nbytes):
 
 
 def test_large_moves(report):
-    copy, rows = quickest(peers.plain_copy(np.ones(1 << 26, "u1")), 9) / 2**26, []
-    for seed in range(SEED, SEED + 150):
+    plain, rows = peers.plain_copy(np.ones(1 << 26, "u1")), []
+    for seed in range(SEED, SEED + MOVES):
         name, extra, later, nbytes = timed(seed, 1 << 26)
-        rows.append((copy * nbytes / later, extra, name))
+        rows.append(
+            (quickest(plain) / 2**26 * nbytes / later, extra, name)
+        )  # the host's load varies
     shares, extras, _ = zip(*sorted(rows))
     report.notes += [
-        f"150 random moves of about 64 MiB (seed {SEED}): the median is {np.median(shares):.0%} of "
+        f"{MOVES} moves of about 64 MiB (seed {SEED}): the median is {np.median(shares):.0%} of "
         f"a copy, and {sum(share < 0.25 for share in shares)} are under 25%. A first call adds "
         f"{duration(np.median(extras))} in the median, and {duration(max(extras))} at most.",
         *(f"  {share:4.0%}  {name}" for share, _, name in sorted(rows) if share < 0.25),

@@ -75,6 +75,27 @@ def test_half_bytes_at_any_pitch_and_offset(seed, monkeypatch):
     assert_same_bits(download(ctx, y, "A, B"), values)
 
 
+@pytest.mark.parametrize("seed", mostly_slow(range(120), 10))
+def test_short_rows_with_gaps_between_them(seed, monkeypatch):
+    """Several threads write a window, and every cell beside it stays as it was."""
+    monkeypatch.setattr(cpu, "SPECIALISE_FROM", 8)
+    monkeypatch.setattr(cpu, "_BYTES_PER_THREAD", 64)
+    monkeypatch.setattr(blocked, "_BLOCK_BYTES", 1 << 10 + seed % 9)
+    ctx, rng = ae.Context(backend="cpu"), np.random.default_rng(seed)
+    dtype, length = rng.choice([ae.i4, ae.i4, ae.u8, ae.f32]), int(rng.choice([3, 5, 18, 63, 301]))
+    shape = 2 * int(rng.integers(1, 40)), int(rng.integers(2, 70)), length + 2 + length % 2
+    m, (first, to) = ae.axes(**dict(zip("ABC", shape))), rng.choice([0, 0, 1, 2], 2).tolist()
+    values, expected = (random_bits(shape, dtype, seed + n) for n in (0, 1))
+    x = upload(ctx, values, m("A, B, C"), element=", ".join(rng.permutation([*"ABC"])))
+    y = upload(
+        ctx, expected, m("A, B, C"), element=str(rng.choice(["B, A, C", "C, B, A"], p=[0.8, 0.2]))
+    )
+    source = x.view().tile(first, index="C", length=length)
+    source.to_hbm_view(ctx.tdma, y.view_mut().tile(to, index="C", length=length))
+    expected[..., to : to + length] = values[..., first : first + length]
+    assert_same_bits(download(ctx, y, "A, B, C"), expected)
+
+
 def test_kernels_with_64_bit_offsets(ctx, monkeypatch):
     monkeypatch.setattr(arguments, "WIDE_FROM", 0)
     assert_permutes(ctx, (3, 44, 52), (0, 2, 1), ae.u8)

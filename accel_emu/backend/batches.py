@@ -27,13 +27,15 @@ class Batch(NamedTuple):
     def inner(self) -> Loop:
         return self.loops[-1] if self.loops else Loop(1, (1,) * len(self.starts[0]))
 
+    def start_alignment(self, column: int) -> int:
+        strides = (loop.strides[column] for loop in self.loops[:-1])
+        return math.gcd(self.alignment, *strides, *(start[column] for start in self.starts))
+
     def run_alignment(self, column: int) -> int:
         """Divides the length and the start of every innermost run in a column; 1 if it has gaps."""
         if self.inner.strides[column] != 1:
             return 1
-        strides = (loop.strides[column] for loop in self.loops[:-1])
-        starts = (start[column] for start in self.starts)
-        return math.gcd(self.alignment, self.inner.extent, *strides, *starts)
+        return math.gcd(self.start_alignment(column), self.inner.extent)
 
     def in_words(self, most: int) -> tuple["Batch", int]:
         """A copy counted in words of up to `most` cells, and the cells in a word."""

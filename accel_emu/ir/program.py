@@ -46,7 +46,7 @@ class Cells(NamedTuple):
     bits: int
     aligned: bool = False  # whether a vector's address is a multiple of its size
     is_askew: bool = False  # whether a run of 4-bit cells may start or end inside a byte
-    is_alone: bool = False  # whether one thread runs all the work items
+    is_alone: bool = False  # whether no other thread writes the other half of a 4-bit cell's byte
 
     def _alignment(self, lanes: int) -> int:
         return min(16, max(1, lanes * self.bits // 8)) if self.aligned else 1

@@ -26,6 +26,7 @@ _LINE = 64
 _LONG_ROW, _LONG_WHOLE_ROW = 1024, 256  # bytes that are worth moving without a local array
 _SHORT_ROW = 512  # cells
 _RUN_PER_ITEM = 1 << 16
+_GROUP_BYTES = 256
 _BLOCK_BYTES = 1 << 18
 _PREFETCH_BYTES = 8192
 # The runs that a block aims for, in the destination and in the source. Where both sides share
@@ -39,6 +40,7 @@ class Shape(NamedTuple):
     streaming: bool
     whole_lines: bool  # whether the innermost loop starts and ends on a line of the destination
     askew: tuple[bool, ...]  # the operands whose runs may start or end inside a byte
+    ends_in_half: bool  # whether the destination's rows start on a byte and end inside one
     indexed: int | None  # as in a Frame
 
     @property
@@ -62,12 +64,15 @@ def describe(batch: Batch, program: Program, nbytes: int, indexed: int | None) -
     if not batch.loops or batch.inner.strides[0] != 1:
         return None
     odd = [n == 4 and batch.run_alignment(c) % 2 > 0 for c, n in enumerate(program.bits)]
+    is_short = odd[0] and batch.inner.extent < _SHORT_ROW
+    ends_in_half = is_short and batch.start_alignment(0) % 2 == 0
+    odd[0] &= not ends_in_half
     # Where the destination's first half byte goes alone, the sources are read one cell further on.
     askew = tuple(own or (odd[0] and n == 4) for own, n in zip(odd, program.bits, strict=True))
     whole_lines = batch.run_alignment(0) * program.bits[0] % (8 * _LINE) == 0
     # A half byte is written atomically, which would wait for streaming stores to end.
-    streaming = nbytes >= STREAM_FROM and not askew[0]
-    return Shape(program, batch.loops, streaming, whole_lines, askew, indexed)
+    streaming = nbytes >= STREAM_FROM and not askew[0] and not ends_in_half
+    return Shape(program, batch.loops, streaming, whole_lines, askew, ends_in_half, indexed)
 
 
 def build(shape: Shape) -> tuple[Kernel, int]:
@@ -77,7 +82,7 @@ def build(shape: Shape) -> tuple[Kernel, int]:
     direct = len(program.bits) != 2 or len(shape.loops) == 1 or long_rows
     frame = Frame(program, indexed=shape.indexed)
     frame.arrays = [x._replace(is_askew=a) for x, a in zip(frame.arrays, shape.askew, strict=True)]
-    frame.arrays[0] = frame.arrays[0]._replace(is_alone=shape.is_alone)
+    frame.arrays[0] = frame.arrays[0]._replace(is_alone=shape.is_alone or shape.ends_in_half)
     items = (_direct if direct else _staged)(frame, shape)
     return frame.builder.kernel, items
 
@@ -159,6 +164,9 @@ def _write_row(
         with b.otherwise():
             move(b.constant(I64, whole), length - whole)
         start, length, read = start + odd, whole, lambda at, lanes: inside(at + odd, lanes)
+    elif length % least:
+        length -= 1
+        move(b.constant(I64, length), 1)
     if not length:
         return
     if whole_lines:
@@ -202,21 +210,40 @@ def _direct(frame: Frame, shape: Shape) -> int:
     return items
 
 
+def _nearby(loops: Sequence[Loop], column: int, gap: int) -> Iterator[Loop]:
+    """The loops that walk a run of a column, innermost first, skipping at most `gap` cells."""
+    reach = 1
+    for loop in sorted(loops, key=lambda loop: loop.strides[column]):
+        if 0 < loop.strides[column] <= reach + gap:
+            reach = loop.strides[column] * loop.extent
+            yield loop
+
+
 def _block_extents(shape: Shape, tile: dict[Loop, int]) -> dict[Loop, int]:
     """How much of each loop a block holds: the longest runs on both sides that fit the cache."""
     size = shape.staged_bits // 8
     runs = [run // size for run in (_RUNS_WITH_ROWS if shape.shared_row >= _LINE else _RUNS)]
     while True:
         blocks = {loop: tile.get(loop, 1) for loop in shape.loops}
+        if shape.ends_in_half:  # an overlapping block would start inside a byte
+            blocks[shape.loops[-1]] = shape.loops[-1].extent
         for column, wanted in enumerate(runs):
-            for loop in contiguous(shape.loops, column):
-                multiple = max(tile.get(loop, 1), _LINE // size // loop.strides[column], 1)
-                blocks[loop] = max(blocks[loop], _balanced(loop.extent, wanted, multiple))
-                if (wanted := wanted // loop.extent) <= 1:
-                    break
+            for loop in _nearby(shape.loops, column, _LINE // size):
+                if (steps := wanted // loop.strides[column]) > 1:
+                    multiple = max(tile.get(loop, 1), _LINE // size // loop.strides[column], 1)
+                    blocks[loop] = max(blocks[loop], _balanced(loop.extent, steps, multiple))
         if math.prod(blocks.values()) * size <= _BLOCK_BYTES * 1.3 or max(runs) == 1:
             return blocks
         runs[runs[1] >= runs[0]] //= 2
+
+
+def _group(rows: Sequence[Loop], wanted: int) -> dict[Loop, int]:
+    """How much of the last loops makes so many rows, which share the divisions that find one."""
+    group: dict[Loop, int] = {}
+    for loop in reversed(rows):
+        if wanted > 1:
+            group[loop], wanted = _balanced(loop.extent, wanted, 1), wanted // loop.extent
+    return group
 
 
 def _staged(frame: Frame, shape: Shape) -> int:
@@ -254,15 +281,18 @@ def _staged(frame: Frame, shape: Shape) -> int:
 
     rows = [Loop(blocks[loop], (loop.strides[0], local[loop])) for loop in others]
     rows.sort(key=lambda loop: -loop.strides[0])
-    count = math.prod(loop.extent for loop in rows)
+    group = _group(rows, -(-8 * _GROUP_BYTES // (length * bits)))
+    groups = dict.fromkeys(rows, 1) | group
+    count = math.prod(-(-loop.extent // size) for loop, size in groups.items())
+    within = [(Loop(size, loop.strides), 1) for loop, size in reversed(group.items())]
     upcoming = frame.origins[1] + _find_block(b.item + 1, blocks, 2)[0][1]
     with b.loop(0, count) as number:
         _prefetch_share(frame.arrays[1], upcoming, blocks, number, count)
-        (start, source), _ = _find_block(number, dict.fromkeys(rows, 1), 2)
-        start += origins[0]
-        _write_row(
-            frame, start, length, lambda at, n: [stage.load(source + at, n)], shape.streaming
-        )
+        (first, staged), _ = _find_block(number, groups, 2)
+        with _nested(b, [origins[0] + first, staged], within) as (start, source):
+            _write_row(
+                frame, start, length, lambda at, n: [stage.load(source + at, n)], shape.streaming
+            )
     return items
 
 

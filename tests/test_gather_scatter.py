@@ -102,6 +102,19 @@ def test_ragged_rows_and_a_single_row(ctx):
     assert_same_bits(download(ctx, table, "T, D"), values)
 
 
+@pytest.mark.parametrize("element", ["T, D", "T, D # 64", "T # 40, D"])
+def test_a_tile_of_one_row_refuses_the_offsets_of_others(ctx, element):
+    values, table = filled(ctx, m("T, D"), element=element)
+    tile, step = table.view_mut().tile(5, index="T"), 256 if "64" in element else 192
+    first, second = (upload(ctx, np.full(128, offset, "i4"), m("G")) for offset in (0, step))
+    rows = tile.dma_gather_scaled(first, **ROWS)
+    assert_same_bits(download(ctx, rows, "G, D"), values[[5] * 128])
+    with refused(ae.OutOfBoundsError, f"holds {step}, .* one row takes only 0"):
+        tile.dma_gather_scaled(second, **ROWS)
+    with refused(ae.OutOfBoundsError, f"holds {step}"):
+        rows.dma_scatter(second, tile)
+
+
 @pytest.mark.parametrize("computed", [False, True])
 @pytest.mark.parametrize("bad", [37, -1, 2**31 - 1])
 def test_an_index_out_of_range_moves_nothing(ctx, bad, computed):

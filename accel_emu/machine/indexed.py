@@ -100,7 +100,8 @@ class _Rows:
                 f"{operation} addresses bytes, but the table's rows are "
                 f"{planned.row_stride} 4-bit cells apart; pad them to an even size"
             )
-        is_scaled = index.shape.memory is Memory.HBM
+        # The mapping of a tile of one row does not say where the next row of its tensor starts.
+        is_scaled = index.shape.memory is Memory.HBM and planned.table_rows > 1
         self.divisor = planned.row_stride * self.bits // 8 if is_scaled else 1
         self.fault = _fault(operation, site, planned.table_rows, self.divisor if is_scaled else 0)
 
@@ -159,13 +160,14 @@ def _work(planned: RowPlan, scatter: bool, target: Shape, source: Shape, dtype: 
 
 def _fault(operation: str, site: Site, count: int, row_bytes: int) -> Fault:
     def fault(value: int) -> Exception:
-        if row_bytes:
-            rule = f"byte offsets from 0 to {(count - 1) * row_bytes}, in steps of {row_bytes}"
+        if count == 1:
+            rule = "one row takes only 0"
+        elif row_bytes:
+            last = (count - 1) * row_bytes
+            rule = f"{count} rows take byte offsets from 0 to {last}, in steps of {row_bytes}"
         else:
-            rule = f"row numbers from 0 to {count - 1}"
-        message = (
-            f"the index of {operation} holds {value}, but the table's {count} rows take {rule}"
-        )
+            rule = f"{count} rows take row numbers from 0 to {count - 1}"
+        message = f"the index of {operation} holds {value}, but the table's {rule}"
         return OutOfBoundsError(message, site, value=value, count=count)
 
     return fault

@@ -15,7 +15,7 @@ from rich.progress import Progress
 
 import accel_emu as ae
 from accel_emu.backend import host_memory
-from accel_emu.cli import ranks
+from accel_emu.cli import options, ranks
 from accel_emu.errors import lines_of_workloads
 from accel_emu.workloads.checkpoints import Checkpoint
 from accel_emu.workloads.llama.config import Config
@@ -78,11 +78,9 @@ def generate(
     temperature: Annotated[float, typer.Option(min=0, help="0 is greedy.")] = 0.0,
     seed: Annotated[int | None, typer.Option(min=0, help="For a temperature above 0.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object alone.")] = False,
-    backend: Annotated[
-        str, typer.Option(help="auto, cuda, cpu, or timing to profile alone.")
-    ] = "auto",
-    profile: Annotated[bool, typer.Option("--profile", help="Estimate the chips' time.")] = False,
-    mpi: ranks.Mpi = False,
+    backend: options.Backend = "auto",
+    profile: options.Profile = False,
+    mpi: options.Mpi = False,
 ) -> None:
     """Continue a prompt with a language model that runs on virtual chips."""
     comm = ranks.world(mpi)

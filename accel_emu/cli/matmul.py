@@ -9,7 +9,7 @@ import typer
 from rich.filesize import decimal
 
 import accel_emu as ae
-from accel_emu.cli import files, ranks
+from accel_emu.cli import files, options, ranks
 from accel_emu.cli.files import FORMS, read_operand
 from accel_emu.errors import lines_of_workloads
 from accel_emu.layout.dtypes import NAMES, Array, DType, is_float
@@ -86,11 +86,9 @@ def matmul(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Save the product as a .npy file.")
     ] = None,
-    backend: Annotated[
-        str, typer.Option(help="auto, cuda, cpu, or timing to profile alone.")
-    ] = "auto",
-    profile: Annotated[bool, typer.Option("--profile", help="Estimate the chips' time.")] = False,
-    mpi: ranks.Mpi = False,
+    backend: options.Backend = "auto",
+    profile: options.Profile = False,
+    mpi: options.Mpi = False,
 ) -> None:
     """Multiply two matrices on a ring of virtual chips. With no operands, use built-in ones."""
     ctx = ae.Context(chips, backend=backend, comm=(comm := ranks.world(mpi)))

@@ -1,16 +1,10 @@
-"""The option `--mpi`."""
+"""What the option `--mpi` does."""
 
 import os
-from typing import Annotated, Any, TypeAlias
-
-import typer
+from typing import Any
 
 import accel_emu as ae
 from accel_emu.machine.ranks.link import link_of
-
-Mpi: TypeAlias = Annotated[
-    bool, typer.Option("--mpi", help="Share the chips among the ranks that mpiexec starts.")
-]
 
 
 def world(mpi: bool) -> Any:

@@ -73,16 +73,12 @@ def _reaches_padding(planned: RowPlan, table: Shape) -> bool:
 
 def _row_holes(source: Ref, moved: list[Rows]) -> Holes:
     """The holes that rows carry from the source to the destination."""
-    state = source.storage.holes
-    suspects = [
-        Nest(tuple(row), rows.loops)
-        for rows in moved
-        if state
-        for starts in [rows.starts()]
-        for row in starts[
-            holes.may_meet(state, Nest((0, 0), rows.loops), starts[:, 1] + source.start)
-        ].tolist()
-    ]
+    suspects: list[Nest] = []
+    if state := source.storage.holes:
+        for rows in moved:
+            starts = rows.starts()
+            near = holes.may_meet(state, Nest((0, 0), rows.loops), starts[:, 1] + source.start)
+            suspects += (Nest(tuple(row), rows.loops) for row in starts[near].tolist())
     return source.holes(Plan(tuple(suspects)))
 
 
